@@ -10,9 +10,10 @@ package findings
 import (
 	"cmp"
 	"crypto/sha256"
-	"fmt"
+	"encoding/hex"
 	"hash/maphash"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -61,10 +62,15 @@ func NewSighting(request *mutate.Request, loss mutate.Loss) *Sighting {
 	}
 }
 
-// Name returns the name of the Finding that the sighting counts towards.
-func (s *Sighting) Name() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %x", s.User, s.Object.Kind, s.ID))
-	return fmt.Sprintf("%.40s-%x", strings.ToLower(s.Object.Kind.Kind), sum[:8])
+// RefOf names the Finding that a sighting counts towards. A Namespace's is in that namespace, so that whoever may
+// write one Namespace starts no fight over the others.
+func RefOf(s *Sighting, ownNamespace string) policy.Ref {
+	key := strconv.AppendQuote(make([]byte, 0, 256), s.User)
+	key = strconv.AppendQuote(append(key, ' '), s.Object.Kind.String())
+	sum := sha256.Sum256(hex.AppendEncode(append(key, ' '), s.ID[:]))
+	kind := strings.ToLower(s.Object.Kind.Kind)
+	name := kind[:min(len(kind), 40)] + "-" + hex.EncodeToString(sum[:8])
+	return policy.Ref{Kind: Kind, Namespace: cmp.Or(s.Object.ScopeNamespace(), ownNamespace), Name: name}
 }
 
 // Counter remembers each recent loss, in order to know a put-back. It is safe for concurrent use.
@@ -86,30 +92,25 @@ func (c *Counter) key(s *Sighting) uint64 {
 	return maphash.Comparable(c.seed, [3]string{s.ObjectUID, s.User, string(s.ID[:])})
 }
 
-func (c *Counter) current(s *Sighting) lastLoss {
-	ownerTime, _ := time.Parse(time.RFC3339, s.OwnerTime) // a write to scale leaves none
-	return lastLoss{resourceVersion: maphash.String(c.seed, s.ResourceVersion), ownerTime: ownerTime}
-}
-
-// compare says whether a sighting is the last one's write again, and whether the field was put back between them.
-func (c *Counter) compare(s *Sighting) (isRetry, wasPutBack bool) {
-	value, found := c.recent.Get(c.key(s))
-	if !found {
-		return false, false
-	}
-	last, now := value.(lastLoss), c.current(s)
-	if now.resourceVersion == last.resourceVersion {
-		return true, false
+// compare returns what is to be remembered of a sighting. It says whether that is the last one's write again, and
+// whether the field was put back between them.
+func (c *Counter) compare(s *Sighting) (now lastLoss, isRetry, wasPutBack bool) {
+	now.resourceVersion = maphash.String(c.seed, s.ResourceVersion)
+	now.ownerTime, _ = time.Parse(time.RFC3339, s.OwnerTime) // a write to scale leaves none
+	isTooCloseToTell := !s.SeenSet && s.At.Sub(now.ownerTime) < clockSlack
+	value, _ := c.recent.Get(c.key(s))
+	last, found := value.(lastLoss)
+	if !found || now.resourceVersion == last.resourceVersion {
+		return now, found, false
 	}
 	// If the last write was refused after admission, the field never went, and its owner has had no cause to write.
-	isTooCloseToTell := !s.SeenSet && s.At.Sub(now.ownerTime) < clockSlack
 	ownerWrote := now.ownerTime.IsZero() || now.ownerTime.After(last.ownerTime) || isTooCloseToTell
-	return false, s.ByProgram && ownerWrote
+	return now, false, s.ByProgram && ownerWrote
 }
 
-// Count returns a Finding of this one sighting, for Add. It is nil for a loss that has been counted already.
+// Count returns a Finding of this one sighting, with no name. It is nil for a loss that has been counted already.
 func (c *Counter) Count(s *Sighting) *api.Finding {
-	isRetry, wasPutBack := c.compare(s)
+	now, isRetry, wasPutBack := c.compare(s)
 	status := api.FindingStatus{
 		State:      api.FindingLost,
 		Owner:      clip(s.Owner),
@@ -138,15 +139,12 @@ func (c *Counter) Count(s *Sighting) *api.Finding {
 	case isRetry:
 		return nil
 	default:
-		c.recent.Add(c.key(s), c.current(s))
+		c.recent.Add(c.key(s), now)
 		status.Lost = 1
 	}
 	kind := api.Resource{Group: clip(s.Object.Kind.Group), Kind: clip(s.Object.Kind.Kind)}
-	return &api.Finding{
-		ObjectMeta: metav1.ObjectMeta{Name: s.Name(), Namespace: s.Object.ScopeNamespace()},
-		Spec:       api.FindingSpec{User: clip(s.User), Resource: kind, Field: clip(s.Field)},
-		Status:     status,
-	}
+	spec := api.FindingSpec{User: clip(s.User), Resource: kind, Field: clip(s.Field)}
+	return &api.Finding{Spec: spec, Status: status}
 }
 
 // IsFight reports whether a loss, not yet counted, belongs to a fight under a Finding's status.
@@ -154,7 +152,7 @@ func (c *Counter) IsFight(s *Sighting, status api.FindingStatus) bool {
 	if s.SharesName { // only a fight with that very name shows that the field is not the writer's own
 		return status.EndedFight && status.Owner == s.Owner
 	}
-	if _, wasPutBack := c.compare(s); wasPutBack {
+	if _, _, wasPutBack := c.compare(s); wasPutBack {
 		status.PutBack++
 	}
 	return status.EndedFight || status.PutBack >= fightAfter
@@ -164,9 +162,6 @@ func (c *Counter) IsFight(s *Sighting, status api.FindingStatus) bool {
 func Add(earlier, later api.FindingStatus) api.FindingStatus {
 	if earlier.State == "" {
 		return later
-	}
-	if later.State == "" {
-		return earlier
 	}
 	sum := later
 	if earlier.FirstSeen.Before(&later.FirstSeen) {

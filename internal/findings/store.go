@@ -1,7 +1,6 @@
 package findings
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,11 +13,13 @@ import (
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/cluster"
@@ -31,18 +32,26 @@ const (
 	// Nothing is ever pushed out. Single losses stop short of the limits, which leaves room for fights.
 	maxInNamespace, maxLossesInNamespace = 300, 200
 	maxInCluster, maxLossesInCluster     = 12_000, 10_000
-	// A Finding is written at once when it nears a fight or changes its state, and otherwise in batches.
-	firstWrite, laterWrites = time.Second, 30 * time.Second
-	writesPerSecond         = 20
-	writeTimeout            = 10 * time.Second
-	expiry                  = 7 * 24 * time.Hour
+	writesPerSecond                      = 20
+	writeTimeout                         = 10 * time.Second
+	expiry                               = 7 * 24 * time.Hour
 )
 
 var (
 	// Kind is that of a Finding.
 	Kind = api.GroupVersion.WithKind("Finding").GroupKind()
+	// Resource is where the API server has them.
+	Resource = api.GroupVersion.WithResource("findings")
 	// States has the worst last.
 	States = []api.FindingState{api.FindingKept, api.FindingLost, api.FindingFighting, api.FindingLooping}
+)
+
+// When a Finding is written. Where the rate limit makes writes wait, the higher priority goes first: the other
+// replicas must hear of a fight before its next round, however many single losses there are.
+var (
+	nearingFight = priorityqueue.AddOpts{Priority: new(0)} // a retry has this priority too
+	newState     = priorityqueue.AddOpts{Priority: new(-1), After: time.Second}
+	newCounts    = priorityqueue.AddOpts{Priority: new(-2), After: 30 * time.Second}
 )
 
 // Options are what a Store needs.
@@ -62,20 +71,36 @@ type Store struct {
 	cache   *watch.Cache
 	loaded  context.Context
 	isReady context.CancelFunc
-	queue   workqueue.TypedRateLimitingInterface[policy.Ref]
+	queue   priorityqueue.PriorityQueue[policy.Ref]
 	limiter *rate.Limiter
 	byState *prometheus.GaugeVec
 	losses  *prometheus.CounterVec
 	dropped prometheus.Counter
 
-	mu sync.Mutex
-	// unsaved has the counts that have yet to be written.
-	unsaved map[policy.Ref]*api.Finding
-	// saved has what was last sent, until the watch brings it or a later version.
-	saved map[policy.Ref]*api.Finding
-	// known counts the Findings in any of the three, and inNamespace does so by namespace.
-	known       map[policy.Ref]bool
+	mu          sync.Mutex
+	entries     map[policy.Ref]*entry
 	inNamespace map[string]int
+}
+
+// entry is a Finding that is stored, or is to be.
+type entry struct {
+	// stored is the status at resourceVersion. If isSent, it is what was sent since, until the watch brings that.
+	stored          api.FindingStatus
+	resourceVersion string
+	isSent          bool
+	// unsaved has the counts that have yet to be written, or is nil.
+	unsaved *api.Finding
+}
+
+// status adds up all that this replica knows of a Finding.
+func (e *entry) status() api.FindingStatus {
+	switch {
+	case e == nil:
+		return api.FindingStatus{}
+	case e.unsaved == nil:
+		return e.stored
+	}
+	return Add(e.stored, e.unsaved.Status)
 }
 
 // NewStore returns one that is empty until it is started.
@@ -87,11 +112,12 @@ func NewStore(options Options) *Store {
 		cache: watch.NewCache(watch.Source{
 			Client:     options.Raw,
 			Kind:       Kind,
-			Resource:   api.GroupVersion.WithResource("findings"),
+			Resource:   Resource,
 			Projection: policy.ProjectionOf("status"),
 		}),
-		queue: workqueue.NewTypedRateLimitingQueue(
-			workqueue.NewTypedItemExponentialFailureRateLimiter[policy.Ref](20*time.Millisecond, time.Minute)),
+		queue: priorityqueue.New("", func(o *priorityqueue.Opts[policy.Ref]) {
+			o.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[policy.Ref](20*time.Millisecond, time.Minute)
+		}),
 		limiter: rate.NewLimiter(writesPerSecond, 5*writesPerSecond),
 		byState: factory.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "holdfast_findings",
@@ -104,9 +130,7 @@ func NewStore(options Options) *Store {
 		dropped: factory.NewCounter(prometheus.CounterOpts{
 			Name: "holdfast_findings_dropped_total", Help: "Losses not recorded, because there are too many Findings.",
 		}),
-		unsaved:     map[policy.Ref]*api.Finding{},
-		saved:       map[policy.Ref]*api.Finding{},
-		known:       map[policy.Ref]bool{},
+		entries:     map[policy.Ref]*entry{},
 		inNamespace: map[string]int{},
 	}
 	s.loaded, s.isReady = context.WithCancel(context.Background())
@@ -121,9 +145,6 @@ func NewStore(options Options) *Store {
 func (s *Store) Start(ctx context.Context) error {
 	go s.cache.Run(ctx, watch.Handler{ObjectChanged: s.changed, StateChanged: s.isReady})
 	cluster.Drain(ctx, s.queue, func(ref policy.Ref) {
-		if s.limiter.Wait(ctx) != nil {
-			return
-		}
 		err := s.save(ctx, ref)
 		if err == nil {
 			s.queue.Forget(ref)
@@ -167,63 +188,49 @@ func decode(object *labelsync.Object) *api.Finding {
 }
 
 func (s *Store) changed(ref policy.Ref, before, after *labelsync.Object) {
-	s.count(before, -1)
-	s.count(after, 1)
+	finding := decode(after)
+	s.count(decode(before).Status, -1)
+	s.count(finding.Status, 1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if after == nil { // someone wants it forgotten
-		delete(s.unsaved, ref)
+		s.forget(ref)
+	} else if e := s.entry(ref); e.resourceVersion != finding.ResourceVersion {
+		*e = entry{stored: finding.Status, resourceVersion: finding.ResourceVersion, unsaved: e.unsaved}
 	}
-	if sent := s.saved[ref]; sent != nil && (after == nil || after.ResourceVersion != sent.ResourceVersion) {
-		delete(s.saved, ref)
-	}
-	s.setKnown(ref, after != nil)
 }
 
-func (s *Store) count(object *labelsync.Object, change float64) {
-	if status := decode(object).Status; status.State != "" && status.Meant == "" {
+func (s *Store) count(status api.FindingStatus, change float64) {
+	if status.State != "" && status.Meant == "" {
 		s.byState.WithLabelValues(string(status.State)).Add(change)
 	}
 }
 
-func (s *Store) setKnown(ref policy.Ref, known bool) {
-	switch {
-	case known == s.known[ref]:
-	case known:
-		s.known[ref] = true
+// entry adds one if there is none. The lock must be held.
+func (s *Store) entry(ref policy.Ref) *entry {
+	if s.entries[ref] == nil {
+		s.entries[ref] = &entry{}
 		s.inNamespace[ref.Namespace]++
-	default:
-		delete(s.known, ref)
+	}
+	return s.entries[ref]
+}
+
+func (s *Store) forget(ref policy.Ref) {
+	if s.entries[ref] != nil {
+		delete(s.entries, ref)
 		s.inNamespace[ref.Namespace]--
-		if s.inNamespace[ref.Namespace] == 0 {
-			delete(s.inNamespace, ref.Namespace)
-		}
 	}
-}
-
-// RefOf names the Finding that a sighting counts towards. A Namespace's is in that namespace, so that whoever may
-// write one Namespace starts no fight over the others.
-func RefOf(s *Sighting, ownNamespace string) policy.Ref {
-	return policy.Ref{Kind: Kind, Namespace: cmp.Or(s.Object.ScopeNamespace(), ownNamespace), Name: s.Name()}
-}
-
-// status adds up all that this replica knows of a Finding. The lock must be held.
-func (s *Store) status(ref policy.Ref) api.FindingStatus {
-	stored := s.saved[ref]
-	if stored == nil {
-		stored = decode(s.cache.Get(ref))
+	if s.inNamespace[ref.Namespace] == 0 {
+		delete(s.inNamespace, ref.Namespace)
 	}
-	if unsaved := s.unsaved[ref]; unsaved != nil {
-		return Add(stored.Status, unsaved.Status)
-	}
-	return stored.Status
 }
 
 // IsFight reports whether a loss, not yet recorded, belongs to a fight.
 func (s *Store) IsFight(sighting *Sighting) bool {
+	ref := RefOf(sighting, s.OwnNamespace)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.counter.IsFight(sighting, s.status(RefOf(sighting, s.OwnNamespace)))
+	return s.counter.IsFight(sighting, s.entries[ref].status())
 }
 
 // Record counts a sighting. It returns the Finding, and whether this sighting is the one that ended a fight.
@@ -233,108 +240,99 @@ func (s *Store) Record(sighting *Sighting) (ref policy.Ref, endsFight bool) {
 		return ref, false
 	}
 	ref = RefOf(sighting, s.OwnNamespace)
-	finding.Namespace = ref.Namespace
-	isUrgent := finding.Status.PutBack > 0 || finding.Status.EndedFight
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.known[ref] && !s.hasRoom(ref.Namespace, isUrgent) {
+	if s.entries[ref] == nil && !s.hasRoom(ref.Namespace, finding.Status) {
 		s.dropped.Inc()
 		return ref, false
 	}
-	s.setKnown(ref, true)
-	unsaved := s.unsaved[ref]
-	if unsaved != nil && unsaved.Status.State == finding.Status.State && (unsaved.Status.EndedFight || !isUrgent) {
-		unsaved.Status = Add(unsaved.Status, finding.Status) // its write is booked
-		s.countLoss(finding.Status)
-		return ref, false
-	}
-	before := s.status(ref)
+	e := s.entry(ref)
+	before := e.status()
 	after := Add(before, finding.Status)
-	s.countLoss(after)
-	if unsaved != nil {
-		finding.Status = Add(unsaved.Status, finding.Status)
+	if after.Meant == "" {
+		s.losses.WithLabelValues(string(after.State)).Inc()
 	}
-	s.unsaved[ref] = finding
 	endsFight = after.EndedFight && !before.EndedFight
 	switch {
-	case endsFight || (isUrgent && before.PutBack < fightAfter):
-		s.queue.Add(ref)
+	case endsFight || (after.PutBack > before.PutBack && before.PutBack < fightAfter):
+		s.queue.AddWithOpts(nearingFight, ref)
 	case after.State != before.State:
-		s.queue.AddAfter(ref, firstWrite)
-	default:
-		s.queue.AddAfter(ref, laterWrites)
+		s.queue.AddWithOpts(newState, ref)
+	case e.unsaved == nil:
+		s.queue.AddWithOpts(newCounts, ref)
 	}
+	if e.unsaved != nil {
+		finding.Status = Add(e.unsaved.Status, finding.Status)
+	}
+	e.unsaved = finding
 	return ref, endsFight
 }
 
-func (s *Store) countLoss(status api.FindingStatus) {
-	if status.Meant == "" {
-		s.losses.WithLabelValues(string(status.State)).Inc()
+func (s *Store) hasRoom(namespace string, first api.FindingStatus) bool {
+	if first.PutBack > 0 || first.EndedFight {
+		return s.inNamespace[namespace] < maxInNamespace && len(s.entries) < maxInCluster
 	}
+	return s.inNamespace[namespace] < maxLossesInNamespace && len(s.entries) < maxLossesInCluster
 }
 
-func (s *Store) hasRoom(namespace string, isFight bool) bool {
-	if isFight {
-		return s.inNamespace[namespace] < maxInNamespace && len(s.known) < maxInCluster
-	}
-	return s.inNamespace[namespace] < maxLossesInNamespace && len(s.known) < maxLossesInCluster
-}
-
-var errBehind = apierrors.NewConflict(api.GroupVersion.WithResource("findings").GroupResource(), "",
+var errBehind = apierrors.NewConflict(Resource.GroupResource(), "",
 	errors.New("the watch has yet to bring the last write"))
 
+// save holds the lock, but for the write itself.
 func (s *Store) save(ctx context.Context, ref policy.Ref) error {
 	s.mu.Lock()
-	unsaved, isBehind := s.unsaved[ref], s.saved[ref] != nil
-	if unsaved == nil || isBehind {
-		s.mu.Unlock()
-		if unsaved != nil {
-			return errBehind
+	defer s.mu.Unlock()
+	e := s.entries[ref]
+	if e == nil || e.unsaved == nil {
+		return nil
+	} else if e.isSent {
+		return errBehind
+	}
+	was, next := *e, e.unsaved.DeepCopy()
+	*e = entry{stored: was.status(), resourceVersion: was.resourceVersion, isSent: true}
+	next.ObjectMeta = metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name}
+	e.stored.DeepCopyInto(&next.Status)
+
+	s.mu.Unlock()
+	err := s.write(ctx, next, was.resourceVersion)
+	s.mu.Lock()
+	if (err == nil && next.ResourceVersion != was.resourceVersion) || s.entries[ref] != e {
+		return nil // the watch brings the new version, or has brought the Finding's deletion
+	}
+	if e.isSent {
+		e.stored, e.isSent = was.stored, false
+	}
+	if err == nil || isGone(err) {
+		if e.resourceVersion == "" && e.unsaved == nil {
+			s.forget(ref)
 		}
 		return nil
 	}
-	stored := decode(s.cache.Get(ref))
-	next := unsaved.DeepCopy()
-	next.ResourceVersion = stored.ResourceVersion
-	next.Status = Add(stored.Status, unsaved.Status)
-	s.saved[ref] = next
-	delete(s.unsaved, ref)
-	s.mu.Unlock()
-
-	changed, err := s.write(ctx, stored, next.DeepCopy())
-	if changed {
-		return nil
+	if e.unsaved != nil {
+		was.unsaved.Status = Add(was.unsaved.Status, e.unsaved.Status)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.saved, ref)
-	if err == nil || isGone(err) {
-		s.setKnown(ref, s.cache.Get(ref) != nil || s.unsaved[ref] != nil)
-		return nil
-	}
-	if later := s.unsaved[ref]; later != nil {
-		unsaved.Status = Add(unsaved.Status, later.Status)
-	}
-	s.unsaved[ref] = unsaved
+	e.unsaved = was.unsaved
 	return err
 }
 
-// write reports whether the watch will bring a new version.
-func (s *Store) write(ctx context.Context, stored, next *api.Finding) (changed bool, err error) {
+// write creates a Finding, or replaces the status that it has at resourceVersion.
+func (s *Store) write(ctx context.Context, finding *api.Finding, resourceVersion string) error {
+	if err := s.limiter.Wait(ctx); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	if stored.ResourceVersion == "" {
-		err = s.Client.Create(ctx, next, client.FieldOwner(api.Name))
-		return err == nil, err
+	if resourceVersion == "" {
+		return s.Client.Create(ctx, finding, client.FieldOwner(api.Name))
 	}
 	patch, err := json.Marshal([]map[string]any{
-		{"op": "replace", "path": "/metadata/resourceVersion", "value": stored.ResourceVersion},
-		{"op": "add", "path": "/status", "value": next.Status},
+		{"op": "replace", "path": "/metadata/resourceVersion", "value": resourceVersion},
+		{"op": "add", "path": "/status", "value": finding.Status},
 	})
-	if err == nil {
-		err = s.Client.Patch(ctx, next, client.RawPatch(types.JSONPatchType, patch), client.FieldOwner(api.Name))
+	if err != nil {
+		return err
 	}
-	return err == nil && next.ResourceVersion != stored.ResourceVersion, err
+	return s.Client.Patch(ctx, finding, client.RawPatch(types.JSONPatchType, patch), client.FieldOwner(api.Name))
 }
 
 // isGone reports whether no retry can work: the Finding or its namespace has been deleted, or it is not valid.

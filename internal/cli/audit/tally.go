@@ -82,6 +82,7 @@ func (t *tally) add(kind schema.GroupKind, object *metav1.PartialObjectMetadata,
 	}
 	t.losses.Add(1)
 	if e == nil {
+		finding.Namespace, finding.Name = ref.Namespace, ref.Name
 		t.found[ref] = &evidence{Finding: *finding, suspects: suspects}
 		return
 	}
