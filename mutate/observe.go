@@ -94,12 +94,13 @@ func (d *decision) observeSet() {
 			}
 		}
 	}
-	eachChanged(backwards, func(field *restore.Field) {
+	eachChanged(backwards, func(field *restore.Field) bool {
 		if field.Incoming == nil {
 			note(field)
 		} else if before := d.tree.Root.AtSameKeys(field); before != nil && d.writer().Of(before).Whose == ownership.Others {
 			note(field)
 		}
+		return false // a struct may later be lost whole, or in parts
 	})
 }
 
@@ -122,22 +123,23 @@ func (d *decision) observeKept() {
 
 func (d *decision) observeLost() {
 	seen := map[*restore.Field]bool{}
-	note := func(field *restore.Field) {
+	note := func(field *restore.Field) (isNoted bool) {
 		for above := field; above != nil; above = above.Parent {
 			if seen[above] {
-				return
+				return true
 			}
 		}
 		if len(seen) == maxLost || field.IsRestored() || field.Exemption() != "" || onlyGrows(field) {
-			return
+			return false
 		}
-		if owned := d.writer().Of(field); owned.Whose == ownership.Others && owned.Entry != nil {
+		if owned := d.writer().Of(field); (owned.Whose == ownership.Others || owned.Inherited) && owned.Entry != nil {
 			seen[field] = true
 			loss := d.lossOf(field, owned)
 			loss.Meant = d.whyMeant(field, owned)
 			loss.WouldKeep = d.wouldKeep(field)
 			d.Observed.Losses = append(d.Observed.Losses, loss)
 		}
+		return seen[field]
 	}
 	for _, field := range slices.Concat(d.contested, d.fought) {
 		note(field)
@@ -206,9 +208,16 @@ func (d *decision) lossOf(field *restore.Field, owned ownership.Ownership) Loss 
 	return loss
 }
 
+// isStruct reports whether a field's members make one value, as those of spec.claimRef do. Labels, a ConfigMap's
+// data and whatever a rule has looked into are each of their keys.
+func isStruct(field *restore.Field) bool {
+	isMetadata := field.Name == "metadata" || field.Parent.Name == "metadata"
+	return field.Parent.Parent != nil && !isMetadata && !field.IsOpened() && len(field.Stored.Members()) > 1
+}
+
 // eachChanged visits the owned fields that a write drops or changes, as finely as managedFields tracks them.
-// A list's entry that is gone is one field.
-func eachChanged(tree *restore.Tree, visit func(*restore.Field)) {
+// A list's entry that is gone is one field. So is a struct, unless visit returns false for it.
+func eachChanged(tree *restore.Tree, visit func(*restore.Field) bool) {
 	visits := 0
 	var walk func(*restore.Field)
 	walk = func(field *restore.Field) {
@@ -220,6 +229,8 @@ func eachChanged(tree *restore.Tree, visit func(*restore.Field)) {
 			if !gone || !field.Stored.IsEmpty() {
 				visit(field)
 			}
+			return
+		case gone && isStruct(field) && visit(field):
 			return
 		}
 		for child := range field.ChangedChildren {

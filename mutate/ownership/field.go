@@ -32,6 +32,8 @@ type Ownership struct {
 	Entry *managedfields.Entry
 	// ByNameOnly: it is under the writer's name, which another user may share, and nobody saw who set it.
 	ByNameOnly bool
+	// Inherited: another wrote it, and the writer has replaced the applied manifest that stated it.
+	Inherited bool
 }
 
 // Manager returns the owner's name, or "". It points into the review.
@@ -68,6 +70,8 @@ func (w *Writer) Of(field *restore.Field) Ownership {
 	o := w.byManagers(field)
 	switch {
 	case o.Whose == Own:
+	case o.Whose == Others && w.lastManifestStates(field) && !w.ownsManifest() && !w.isDeploymentTool():
+		o.Whose, o.Inherited = InDoubt, true
 	case w.lastManifestStates(field):
 		o.Whose, o.Reason = Own, "the writer's last applied manifest stated it"
 	case w.IsOverwrite && o.Entry != nil && isDeployed(field) && w.isDeploymentTool():
@@ -152,14 +156,18 @@ func (w *Writer) lastManifest() *rawjson.Value {
 	if !w.manifestSought {
 		w.manifestSought = true
 		managers := w.Tree.Managers()
-		isOwn := func(e managedfields.Entry) bool { return w.Is(&e) && e.OwnsAnnotation(managedfields.LastApplied) }
 		// A client-side apply removes what the stored manifest had, whoever applied that.
 		applies := managedfields.AppliesClientSide(w.FieldManager, managers.Incoming)
-		if applies || slices.ContainsFunc(managers.StoredEntries, isOwn) {
+		if applies || w.ownsManifest() {
 			w.manifest = managedfields.LastManifest(managers.Stored)
 		}
 	}
 	return w.manifest
+}
+
+func (w *Writer) ownsManifest() bool {
+	isOwn := func(e managedfields.Entry) bool { return w.Is(&e) && e.OwnsAnnotation(managedfields.LastApplied) }
+	return slices.ContainsFunc(w.Tree.Managers().StoredEntries, isOwn)
 }
 
 // sameJSON compares the text of two encoders, which may order members differently.
