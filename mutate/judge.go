@@ -86,6 +86,10 @@ func (d *decision) whyNoFight(rule *policy.Rule, field *restore.Field, owned own
 	if !d.holds(rule, field) {
 		return ifIsFalse
 	}
+	// A count that the writer has not fought for is a new wish. Omitting it asks for 1.
+	if rule.If.Reads(policy.VarAutoscaled) != nil && field.Incoming != nil && field.Incoming.Raw != "1" {
+		d.counts = append(d.counts, field)
+	}
 	loss := d.lossOf(field, owned)
 	loss.SharesName = !isOthers
 	if d.review.History.IsFight(&d.review.Request, loss) {

@@ -2,6 +2,7 @@ package mutate
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"holdfast.dev/holdfast/internal/managedfields"
@@ -30,8 +31,9 @@ type Loss struct {
 	Field string
 	// Owner is its manager, and OwnerTime when that last wrote, in RFC 3339; or "".
 	Owner, OwnerTime string
-	// ByProgram: an automated client put it there.
-	ByProgram bool
+	// ByProgram: an automated client put it there. BySubresource: through status or scale, which holdfast is not sent.
+	ByProgram, BySubresource bool
+	Stored                   Fingerprint
 	// SharesName: Owner is one of the writer's own names too.
 	SharesName bool
 	// Changed: the write has another value for it.
@@ -43,6 +45,14 @@ type Loss struct {
 	Fought bool
 	// WouldKeep is a policy that only warned of it, or "".
 	WouldKeep string
+}
+
+// Fingerprint tells what has become of an object between two losses.
+type Fingerprint struct {
+	// Content is a hash of all but the object's resourceVersion, generation and managers' times.
+	Content uint64
+	// Generation is 0 unless each change of the field raises it.
+	Generation int64
 }
 
 // Why a loss is probably meant.
@@ -200,7 +210,15 @@ func (d *decision) wouldKeep(field *restore.Field) string {
 
 func (d *decision) lossOf(field *restore.Field, owned ownership.Ownership) Loss {
 	loss := Loss{ID: field.ID(), Field: field.String(), Changed: field.Incoming != nil}
+	loss.Stored.Content = d.tree.Managers().StoredHash()
+	if generation := d.review.stored.Get("metadata", "generation"); generation != nil && isContent(field.Top()) {
+		loss.Stored.Generation, _ = strconv.ParseInt(generation.Raw, 10, 64)
+	}
+	if slices.Contains(d.counts, field) {
+		loss.ID = field.ChangeID()
+	}
 	if owned.Entry != nil {
+		loss.BySubresource = owned.Entry.Subresource != ""
 		loss.Owner = strings.Clone(owned.Entry.Manager)
 		loss.OwnerTime = strings.Clone(owned.Entry.Time())
 		loss.ByProgram = d.writer().IsByProgram(field, owned)

@@ -33,6 +33,8 @@ type decision struct {
 	exempted bool
 	// fought are kept to end a fight. contested would be, if they had been put back often enough.
 	fought, contested []*restore.Field
+	// counts are replica counts, of which each that a writer asks for is a fight of its own.
+	counts []*restore.Field
 	// createOnly: the whole object stays as stored.
 	createOnly bool
 	size       restore.SizeBudget

@@ -37,8 +37,8 @@ var (
 )
 
 const (
-	// maxSetters bounds the fields whose setter one replica remembers. Each takes about 200 bytes.
-	maxSetters = 30_000
+	// maxFields bounds the fields that one replica remembers. Each takes about 250 bytes.
+	maxFields = 30_000
 	// maxUserLength fits any service account.
 	maxUserLength = 400
 )
@@ -64,8 +64,8 @@ type Options struct {
 type History struct {
 	Options
 	writers, sharedSetters *sharedList
-	// setters has what this replica saw itself.
-	setters   *lru.Cache
+	// fields has what this replica saw itself.
+	fields    *lru.Cache
 	seed      maphash.Seed
 	loops     *loops
 	loaded    context.Context
@@ -82,7 +82,7 @@ func New(options Options) *History {
 		Options:       options,
 		writers:       newSharedList(options, WritersName, writerLimits),
 		sharedSetters: newSharedList(options, SettersName, setterLimits),
-		setters:       lru.New(maxSetters),
+		fields:        lru.New(maxFields),
 		seed:          maphash.MakeSeed(),
 		loops:         newLoops(),
 		loaded:        loaded,
@@ -141,57 +141,11 @@ func parseNames(values []string) (names []ownership.Name) {
 	return names
 }
 
-// setting is the last time that this replica saw a field set.
-type setting struct {
-	ownership.Setter
-	resourceVersion string
-	at              time.Time
-}
-
-func setterKey(objectUID string, field mutate.FieldID) string {
-	return fmt.Sprintf("%s/%x", objectUID, field)
-}
-
-// parseSetter takes the newest of a field's shared values.
-func parseSetter(values []string) (setter ownership.Setter) {
-	if len(values) > 0 {
-		setter.User, setter.Manager, _ = strings.Cut(values[len(values)-1], "\n")
-	}
-	return setter
-}
-
-// SetterOf implements ownership.Facts. Once a field is shared, every replica shares each new setter of it.
-func (h *History) SetterOf(objectUID string, field mutate.FieldID) ownership.Setter {
-	key := setterKey(objectUID, field)
-	if shared := h.sharedSetters.get(key); shared != nil {
-		return parseSetter(shared)
-	}
-	return h.lastSetting(key).Setter
-}
-
-// lastSetting returns the zero setting if this replica saw none.
-func (h *History) lastSetting(key string) setting {
-	seen, _ := h.setters.Get(maphash.String(h.seed, key))
-	last, _ := seen.(setting)
-	return last
-}
-
-// sighting dates the field by when this replica saw it set. In managedFields, two writes in one second look like one.
-func (h *History) sighting(request *mutate.Request, loss mutate.Loss) *findings.Sighting {
-	seen := h.lastSetting(setterKey(request.ObjectUID, loss.ID)).at
-	sighting := findings.NewSighting(request, loss)
-	if stated, err := time.Parse(time.RFC3339, loss.OwnerTime); err == nil && seen.After(stated) {
-		sighting.OwnerTime = seen.Format(time.RFC3339Nano)
-		sighting.SeenSet = true
-	}
-	return sighting
-}
-
 // IsFight implements mutate.History.
 func (h *History) IsFight(request *mutate.Request, loss mutate.Loss) bool {
 	// Flux writes only if a dry run shows drift. Were a dry run to end the fight, nobody would ever record its end.
 	loss.ByProgram = loss.ByProgram && !request.DryRun
-	return h.Findings.IsFight(h.sighting(request, loss))
+	return h.Findings.IsFight(newSighting(request, loss, h.afterLoss(request, loss)))
 }
 
 // Learn takes in what a review shows of its writer. Only the API server's own reviews may be passed to it.
@@ -214,30 +168,8 @@ func (h *History) learnName(user string, name ownership.Name) {
 		room *= 2
 	}
 	if len(known) < room && !slices.Contains(known, name.String()) {
-		h.writers.add(record{namespaceOf(user), user, name.String()})
-	}
-}
-
-// namespaceOf returns a service account's, or "" for any other user.
-func namespaceOf(user string) string {
-	account, _ := strings.CutPrefix(user, "system:serviceaccount:")
-	if account == user {
-		return ""
-	}
-	namespace, _, _ := strings.Cut(account, ":")
-	return strings.Clone(namespace)
-}
-
-// learnSetter shares a field only once it is set again, as in a fight. Another replica may be seeing the removals.
-func (h *History) learnSetter(request *mutate.Request, field mutate.FieldID, setter ownership.Setter) {
-	key := setterKey(request.ObjectUID, field)
-	last := h.lastSetting(key)
-	now := setting{Setter: setter, resourceVersion: strings.Clone(request.ResourceVersion), at: time.Now()}
-	h.setters.Add(maphash.String(h.seed, key), now)
-	shared := h.sharedSetters.get(key)
-	isAgain := !last.at.IsZero() && last.resourceVersion != request.ResourceVersion
-	if (isAgain || shared != nil) && parseSetter(shared) != setter {
-		h.sharedSetters.add(record{strings.Clone(request.Ref().ScopeNamespace()), key, setter.User + "\n" + setter.Manager})
+		namespace, _ := ownership.SplitAccount(user)
+		h.writers.add(record{namespace, user, name.String()})
 	}
 }
 
@@ -245,7 +177,7 @@ func (h *History) learnSetter(request *mutate.Request, field mutate.FieldID, set
 func (h *History) Record(request *mutate.Request, result *mutate.Result) (delay time.Duration) {
 	isLooping := result.Observed.Churns && h.loops.note(request, time.Now())
 	for _, loss := range result.Observed.Losses {
-		sighting := h.sighting(request, loss)
+		sighting := h.noteLoss(request, loss)
 		sighting.Manager = result.Writer
 		sighting.Overwrite = result.Write == mutate.Overwrite
 		sighting.Looping = isLooping

@@ -80,11 +80,11 @@ func TestSettersAreBounded(t *testing.T) {
 		}
 	}
 	setTwice("team", "theirs")
-	for n := range maxSetters + 1_000 {
+	for n := range maxFields + 1_000 {
 		setTwice("tenant", fmt.Sprint(n))
 	}
-	if h.setters.Len() > maxSetters {
-		t.Errorf("%d setters are in memory", h.setters.Len())
+	if h.fields.Len() > maxFields {
+		t.Errorf("%d setters are in memory", h.fields.Len())
 	}
 	if saved(t, h.sharedSetters)[setterKey("theirs", mutate.FieldID{})] == nil {
 		t.Error("a tenant has pushed out another namespace's setter")
@@ -116,8 +116,8 @@ func TestPutBacksInOneSecond(t *testing.T) {
 	set := &mutate.Observation{Name: ownership.Name{Manager: "labeller"}, Set: []mutate.FieldID{loss.ID}}
 	for round, want := range []int64{0, 1} {
 		request := &mutate.Request{ObjectUID: "1", ResourceVersion: fmt.Sprint(round)}
-		h.Learn(request, set)
-		sighting := h.sighting(request, loss)
+		h.Learn(&mutate.Request{ObjectUID: "1", User: "labeller"}, set)
+		sighting := h.noteLoss(request, loss)
 		sighting.At = sighting.At.Add(time.Minute)
 		if got := counter.Count(sighting).Status.PutBack; got != want {
 			t.Errorf("loss %d counts %d put-backs, want %d", round+1, got, want)
@@ -138,8 +138,15 @@ func TestARetryIsNoPutBack(t *testing.T) {
 	h, counter := newUnsaved(), findings.NewCounter()
 	at := func(version string) *mutate.Request { return &mutate.Request{ObjectUID: "a", ResourceVersion: version} }
 	loss := mutate.Loss{ByProgram: true, OwnerTime: time.Now().Format(time.RFC3339)}
-	set := func(version string) { h.learnSetter(at(version), loss.ID, ownership.Setter{User: "owner"}) }
-	putBacks := func(version string) int { return int(counter.Count(h.sighting(at(version), loss)).Status.PutBack) }
+	set := func(version string) {
+		request := at(version)
+		request.User = "owner"
+		h.learnSetter(request, loss.ID, ownership.Setter{User: "owner"})
+	}
+	putBacks := func(version string) int {
+		loss.Stored.Content++ // the write that it met has changed something
+		return int(counter.Count(h.noteLoss(at(version), loss)).Status.PutBack)
+	}
 
 	set("1")
 	if got := putBacks("2") + putBacks("3"); got != 0 {

@@ -1,6 +1,7 @@
 package managedfields
 
 import (
+	"hash/maphash"
 	"slices"
 	"strings"
 
@@ -22,6 +23,32 @@ const maxDepth = 32
 type Write struct {
 	Stored, Incoming               *rawjson.Value
 	StoredEntries, IncomingEntries []Entry
+
+	storedHash uint64
+}
+
+var seed = maphash.MakeSeed()
+
+// StoredHash is the same, in one process, for two versions of an object that have the same content and owners.
+func (w *Write) StoredHash() uint64 {
+	if w.storedHash != 0 {
+		return w.storedHash
+	}
+	// It is a sum, since the order of the entries follows their times.
+	add := func(name, text string) { w.storedHash += maphash.Comparable(seed, [2]string{name, text}) }
+	for _, object := range [...]*rawjson.Value{w.Stored, w.Stored.Get("metadata")} {
+		for _, member := range object.Members() {
+			if !slices.Contains([]string{"metadata", "resourceVersion", "generation", "managedFields"}, member.Name) {
+				add(member.Name, member.Raw)
+			}
+		}
+	}
+	for _, entry := range w.StoredEntries {
+		if entry.Fields != nil {
+			add(entry.Manager, entry.Fields.Raw)
+		}
+	}
+	return w.storedHash
 }
 
 // Changer returns the manager of a field that the write adds or changes, or "". It is the writer for certain.

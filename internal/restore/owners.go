@@ -67,6 +67,13 @@ func (f *Field) ID() FieldID {
 	return FieldID(sum[:])
 }
 
+// ChangeID is like ID, but differs for each value that a write gives the field.
+func (f *Field) ChangeID() FieldID {
+	id := f.ID()
+	sum := sha256.Sum256(append(id[:], f.Incoming.Canonical()...))
+	return FieldID(sum[:])
+}
+
 // ChangedChildren yields the stored children that the write drops or changes. Unless a rule has matched a list's
 // entries already, it goes by the keys that managedFields has for them.
 func (f *Field) ChangedChildren(yield func(*Field) bool) {

@@ -44,18 +44,10 @@ func (w *Writer) IsInOwnDomain(field *restore.Field) bool {
 		}
 	}
 	word, _, _ := strings.Cut(domain, ".")
+	// Not the namespace: every operator in openshift-* would own all of openshift.io.
+	_, account := SplitAccount(w.User)
 	hasWord := func(name string) bool { return strings.Contains(strings.ToLower(name), word) }
-	return len(word) >= shortestWord && (hasWord(w.accountName()) || slices.ContainsFunc(w.names, hasWord))
-}
-
-// accountName leaves out the namespace: every operator in openshift-* would otherwise own all of openshift.io.
-func (w *Writer) accountName() string {
-	account, isAccount := strings.CutPrefix(w.User, "system:serviceaccount:")
-	if !isAccount {
-		return ""
-	}
-	_, name, _ := strings.Cut(account, ":")
-	return name
+	return len(word) >= shortestWord && (hasWord(account) || slices.ContainsFunc(w.names, hasWord))
 }
 
 // registrable returns example.com for a.b.example.com, or "" for what is no such domain.

@@ -147,3 +147,11 @@ func hasOtherThan(set *rawjson.Value, keys ...string) bool {
 		return member.Name != "." && !slices.Contains(keys, member.Name)
 	})
 }
+
+// SplitAccount returns a service account's namespace and name, and "" for any other user.
+func SplitAccount(user string) (namespace, name string) {
+	if account, isAccount := strings.CutPrefix(user, "system:serviceaccount:"); isAccount {
+		namespace, name, _ = strings.Cut(account, ":")
+	}
+	return namespace, name
+}

@@ -148,11 +148,6 @@ func TestOperatorAndAutoscaler(t *testing.T) {
 	f := newFight(t, deployment)
 	hpa := admin.ApplyYAML(t, f.namespace, autoscaler)[0]
 	harness.Must(t, f.operator.Create(t.Context(), f.object.DeepCopy()))
-	set := func(replicas int64, options ...client.UpdateOption) int64 {
-		return replicasOf(f.edit(f.operator.Client, func(o *unstructured.Unstructured) {
-			harness.Must(t, unstructured.SetNestedField(o.Object, replicas, "spec", "replicas"))
-		}, options...))
-	}
 	awaitScaledUp := func() {
 		harness.Eventually(t, func() error {
 			if got := replicasOf(admin.Read(t, f.object)); got != 3 {
@@ -163,14 +158,14 @@ func TestOperatorAndAutoscaler(t *testing.T) {
 	}
 	for round, want := range []int64{1, 1, 3, 3} {
 		awaitScaledUp()
-		if got := set(1); got != want {
+		if got := f.setReplicas(1); got != want {
 			t.Fatalf("the operator's write %d left %d replicas, want %d", round+1, got, want)
 		}
 	}
 	if owner := f.awaitEnded().Status.Owner; !strings.HasPrefix(owner, "kube-controller-manager") {
 		t.Errorf("the Finding's owner is %q", owner)
 	}
-	if got := set(0, client.DryRunAll); got != 0 {
+	if got := f.setReplicas(0, client.DryRunAll); got != 0 {
 		t.Errorf("turning the workload off left %d replicas", got)
 	}
 	// This one owns nothing but the count, so its set of fields is the same as the autoscaler's.
@@ -188,7 +183,7 @@ func TestOperatorAndAutoscaler(t *testing.T) {
 	}
 	harness.Must(t, admin.Delete(t.Context(), hpa))
 	harness.Eventually(t, func() error {
-		if got := set(1); got != 1 {
+		if got := f.setReplicas(1); got != 1 {
 			return fmt.Errorf("without an autoscaler, %d replicas are still kept", got)
 		}
 		return nil
