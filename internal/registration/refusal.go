@@ -7,12 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"holdfast.dev/holdfast/mutate/policy"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"holdfast.dev/holdfast/internal/cluster"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 // All policies share one configuration, which the API server takes or refuses whole. This file finds the policies

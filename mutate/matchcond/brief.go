@@ -14,31 +14,38 @@ const maxManagers = 64
 
 // celOwnershipMoves is true if a write adds, takes over or drops an owned field, since the API server has
 // recomputed managedFields by the time of admission. An object that has none gives no such sign.
-var celOwnershipMoves = celBind("was", "oldObject.metadata.?managedFields.orValue([])",
-	celBind("now", "object.metadata.?managedFields.orValue([])", anyOf(
-		"size(was) != size(now)",
-		fmt.Sprintf("size(was) > %d", maxManagers),
-		// With its manager, since a set can pass whole from one to another, as a replica count does.
-		celBind("sets", "now.map(m, [m.?manager, m.?fieldsV1])", "was.exists(m, !([m.?manager, m.?fieldsV1] in sets))"))))
+var celOwnershipMoves = anyOf(
+	"size("+celWas+") != size("+celNow+")",
+	fmt.Sprintf("size(%s) > %d", celWas, maxManagers),
+	// With its manager, since a set can pass whole from one to another, as a replica count does.
+	celBind("sets", celNow+".map(m, [m.?manager, m.?fieldsV1])",
+		celWas+".exists(m, !([m.?manager, m.?fieldsV1] in sets))"))
 
-// briefCEL returns tests of which one is true whenever exactCEL is. None searches a list or a map.
-func briefCEL(r *policy.Rule, kind schema.GroupKind) []string {
+const (
+	celWas      = "oldObject.metadata.?managedFields.orValue([])"
+	celNow      = "object.metadata.?managedFields.orValue([])"
+	celNoOwners = "!has(oldObject.metadata.managedFields)"
+)
+
+// briefTests returns tests of which one is true whenever exactTest is. None searches a list or a map.
+func briefTests(r *policy.Rule, kind schema.GroupKind) []test {
 	t := newLoss(r)
-	t.brief = r.Path.LastLoop() >= 0
+	t.searched = 0
 	t.pinned = r.Pinned && r.When != policy.Fight // where it takes a fight, ownership moves
-	changes := allOf(t.from(0, "oldObject", "object"), not(celMatches(r.Owners, celUser)))
+	changes := t.test()
 	shrinks := celShrinks(r, kind)
 	if shrinks == "" {
-		return []string{changes}
+		return []test{changes}
 	}
-	tests := []string{shrinks, celOwnershipMoves}
+	tests := []test{{first: "true", cel: shrinks}, {first: "true", cel: celOwnershipMoves}}
+	if r.Path[0].Name != "metadata" { // most kinds have no such member
+		tests[0].first = celSelect("oldObject", r.Path[0].Name) + ".hasValue()"
+	}
 	if !r.IsOpen { // which keeps nothing on such an object
-		tests = append(tests, allOf(celNoOwners, changes))
+		tests = append(tests, test{first: celNoOwners, cel: allOf(changes.first, changes.cel)})
 	}
 	return tests
 }
-
-const celNoOwners = "!has(oldObject.metadata.managedFields)"
 
 // celShrinks is true if a rule's map or list gets smaller. A write that drops a key leaves fewer, unless it adds one
 // too, and then ownership moves. It returns "" for a rule that can lose something with neither sign.

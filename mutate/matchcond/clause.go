@@ -7,10 +7,11 @@ import (
 	"sort"
 	"strings"
 
-	"holdfast.dev/holdfast/mutate/policy"
-
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 // clause is one reason to call holdfast for one kind.
@@ -41,11 +42,13 @@ const (
 
 // The API server takes time to compile a condition by the square of its length, and time to select a webhook
 // on every write. A webhook takes further kinds up to sharedLength, and further tests of one kind up to maxLength.
-const sharedLength, maxLength = 5_000, 18_000
+// A kind that needs several webhooks anyway is cut into pieces of splitLength.
+const sharedLength, splitLength, maxLength = 5_000, 9_000, 18_000
 
 // test is CEL that is true if a write may lose something.
 type test struct {
-	cel           string
+	// first and cel must both be true. Tests with the same first, such as "the list has changed", share it.
+	first, cel    string
 	overwriteOnly bool
 	// searches: it may cost up to searchCost.
 	searches bool
@@ -68,40 +71,42 @@ func (c clause) tests(level precision) (tests []test) {
 	seesPutBack := r != nil && !c.closed && r.SeesPutBack()
 	switch {
 	case level == anyChange && !c.policy.IsBuiltin():
-		add(test{cel: celDiffers("object", "oldObject"), overwriteOnly: overwriteOnly})
+		add(test{first: "true", cel: celDiffers("object", "oldObject"), overwriteOnly: overwriteOnly})
 		return tests
 	case r == nil:
-		add(test{cel: celCreateOnly(), searches: true})
+		add(test{first: celMayBeCreateOnly(), cel: celCreateOnly(), searches: true})
 		return tests
 	case level == exact || c.policy.IsSync():
 		// Globs of thousands of characters would take the condition past the API server's limit.
-		if cel := exactCEL(r); len(cel) <= maxLength {
-			t := test{cel: cel, overwriteOnly: overwriteOnly, searches: true}
+		if t := exactTest(r); len(t.cel) <= maxLength {
+			t.overwriteOnly = overwriteOnly
+			t.searches = true
 			if !c.policy.IsSync() {
 				t.shrinks = celShrinks(r, c.kind)
 			}
 			add(t)
 			if seesPutBack {
-				tests = append(tests, test{cel: putBackCEL(r), searches: true})
+				tests = append(tests, putBackTest(r))
 			}
 			return tests
 		}
 	}
 	// An edit is altered under those two steps only for a field that another owns, unless the policy settles that.
 	if seesPutBack && c.implied != celOwnershipMoves {
-		tests = append(tests, test{cel: celOwnershipMoves})
+		tests = append(tests, test{first: "true", cel: celOwnershipMoves})
 	}
 	if seesPutBack && (r.When == policy.Fight || (r.Owners.IsZero() && !c.policy.Preserve.NamesUsers())) {
 		overwriteOnly = true
 	}
-	for _, cel := range briefCEL(r, c.kind) {
-		add(test{cel: cel, overwriteOnly: overwriteOnly})
+	for _, t := range briefTests(r, c.kind) {
+		t.overwriteOnly = overwriteOnly
+		add(t)
 	}
 	return tests
 }
 
 // fit reports whether one condition has room for the clauses' tests.
-func fit(clauses []clause, level precision) bool {
+func fit(clauses []clause, level precision, limit int) bool {
 	seen := map[test]bool{}
 	length, searches := 0, 0
 	for _, c := range clauses {
@@ -110,12 +115,12 @@ func fit(clauses []clause, level precision) bool {
 				continue
 			}
 			seen[t] = true
-			length += len(t.cel)
+			length += len(t.first) + len(t.cel)
 			if t.searches {
 				searches++
 			}
 		}
-		if length > maxLength || searches > maxSearches {
+		if length > limit || searches > maxSearches {
 			return false
 		}
 	}
@@ -132,16 +137,17 @@ func pack(clauses []clause, level precision) (batches [][]clause) {
 	for _, ofKind := range groupBy(clauses, func(c clause) schema.GroupKind { return c.kind }) {
 		if last := len(batches) - 1; last >= 0 {
 			joined := slices.Concat(batches[last], ofKind)
-			if fit(joined, level) && len(celLoses(joined, level)) <= sharedLength {
+			if fit(joined, level, maxLength) && len(celLoses(joined, level)) <= sharedLength {
 				batches[last] = joined
 				continue
 			}
 		}
+		limit := maxLength
+		if !fit(ofKind, level, limit) {
+			limit = splitLength
+		}
 		for len(ofKind) > 0 {
-			n := len(ofKind)
-			if !fit(ofKind, level) {
-				n = max(sort.Search(n, func(i int) bool { return !fit(ofKind[:i+1], level) }), 1)
-			}
+			n := max(sort.Search(len(ofKind), func(i int) bool { return !fit(ofKind[:i+1], level, limit) }), 1)
 			batches = append(batches, ofKind[:n])
 			ofKind = ofKind[n:]
 		}
@@ -163,41 +169,64 @@ func celLoses(clauses []clause, level precision) string {
 			}
 		}
 	}
-	var alternatives []string
+	var general, particular []string
+	var named []schema.GroupKind
 	for _, sameKinds := range groupBy(tests, func(t test) string { return celIsKind(kindsOf[t]) }) {
-		alternatives = append(alternatives, allOf(celIsKind(kindsOf[sameKinds[0]]), celAnyLost(sameKinds)))
+		kinds := kindsOf[sameKinds[0]]
+		if isKind := celIsKind(kinds); isKind == "true" {
+			general = append(general, celAnyLost(sameKinds))
+		} else {
+			particular = append(particular, allOf(isKind, celAnyLost(sameKinds)))
+			named = append(named, kinds...)
+		}
 	}
-	return anyOf(alternatives...)
+	isNamed := "true"
+	if len(particular) > 2 { // one test then spares every other kind all of theirs
+		isNamed = celIsKind(named)
+	}
+	return anyOf(anyOf(general...), allOf(isNamed, anyOf(particular...)))
 }
 
 // celAnyLost joins one kind's tests. Walking a map's keys can cost as much as the write itself, so the searches of
-// maps share a first test that a change of values fails.
+// maps share a test that a change of values fails. It comes last, since it is dearer than the others.
 func celAnyLost(tests []test) string {
-	var signs, searches, others []string
-	for _, sameWrites := range groupBy(tests, func(t test) bool { return t.overwriteOnly }) {
-		var spared, plain []string
-		for _, t := range sameWrites {
-			if t.shrinks == "" {
-				plain = append(plain, t.cel)
-				continue
-			}
-			spared = append(spared, t.cel)
-			if !slices.Contains(signs, t.shrinks) {
-				signs = append(signs, t.shrinks)
-			}
+	var signs []string
+	var spared, plain []test
+	for _, t := range tests {
+		if t.shrinks == "" {
+			plain = append(plain, t)
+			continue
 		}
-		applies := "true"
-		if sameWrites[0].overwriteOnly {
-			applies = celOverwrite
+		spared = append(spared, t)
+		if !slices.Contains(signs, t.shrinks) {
+			signs = append(signs, t.shrinks)
 		}
-		searches = append(searches, allOf(applies, anyOf(spared...)))
-		others = append(others, allOf(applies, anyOf(plain...)))
 	}
 	mayLose := anyOf(append(signs, celNoOwners, celOwnershipMoves)...)
-	if !slices.ContainsFunc(tests, func(t test) bool { return t.shrinks != "" && !t.overwriteOnly }) {
+	if !slices.ContainsFunc(spared, test.holdsForEdits) {
 		mayLose = allOf(celOverwrite, mayLose)
 	}
-	return anyOf(allOf(mayLose, anyOf(searches...)), anyOf(others...))
+	return anyOf(celAny(plain), allOf(mayLose, celAny(spared)))
+}
+
+func (t test) holdsForEdits() bool { return !t.overwriteOnly }
+
+// celAny is true if one of the tests is.
+func celAny(tests []test) string {
+	var anyWrite, overwrite []string
+	for _, same := range groupBy(tests, func(t test) string { return t.first }) {
+		cels := map[bool][]string{}
+		for _, t := range same {
+			cels[t.overwriteOnly] = append(cels[t.overwriteOnly], t.cel)
+		}
+		onEdit, onOverwrite := anyOf(cels[false]...), anyOf(cels[true]...)
+		if slices.ContainsFunc(same, test.holdsForEdits) {
+			anyWrite = append(anyWrite, allOf(same[0].first, anyOf(allOf(celOverwrite, onOverwrite), onEdit)))
+		} else {
+			overwrite = append(overwrite, allOf(same[0].first, onOverwrite))
+		}
+	}
+	return anyOf(allOf(celOverwrite, anyOf(overwrite...)), anyOf(anyWrite...))
 }
 
 func celIsKind(kinds []schema.GroupKind) string {
@@ -211,6 +240,7 @@ func celIsKind(kinds []schema.GroupKind) string {
 			names = append(names, kind.Group+"/"+kind.Kind)
 		}
 	}
+	names = sets.List(sets.New(names...))
 	if len(names) == 1 && groups == nil {
 		group, kind, _ := strings.Cut(names[0], "/")
 		return fmt.Sprintf("request.kind.kind == %q && request.kind.group == %q", kind, group)

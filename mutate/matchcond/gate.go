@@ -65,6 +65,15 @@ func (g *generator) celPreserveGate() string {
 		anyOf(celOverwrite, automated))
 }
 
+// celMayBeCreateOnly spares most writes the rest of celCreateOnly.
+func celMayBeCreateOnly() string {
+	var annotated []string
+	for _, key := range policy.CreateOnlyKeys("") {
+		annotated = append(annotated, strconv.Quote(key)+" in object.metadata.annotations")
+	}
+	return allOf("has(object.metadata.annotations)", anyOf(annotated...))
+}
+
 // celCreateOnly is true for a create-only write that changes something, unless it is plainly someone else's edit.
 func celCreateOnly() string {
 	annotated := func(object string) string {
@@ -75,7 +84,7 @@ func celCreateOnly() string {
 	hidesOwner := celIn("fm", []string{"", managedfields.ClientSideApply})
 	mayOwn := celBind("fm", celManager, anyOf(hidesOwner, celAnyManager(owns)))
 	binds := anyOf(celOverwrite, not(annotated("oldObject")), mayOwn)
-	holds := allOf("key in object.metadata.annotations", annotated("object"), binds)
+	holds := allOf(annotated("object"), binds)
 	const contentDiffers = `[object, oldObject].exists(v, size(v) > %d || ` +
 		`v.exists(k, k != "metadata" && k != "status" && %s))`
 	changes := []string{fmt.Sprintf(contentDiffers, maxGuard, celDiffers("object[?k]", "oldObject[?k]"))}
@@ -88,5 +97,5 @@ func celCreateOnly() string {
 	}
 	keys := fmt.Sprintf("(%s.startsWith(%q) ? %s : %s)", celNamespace, policy.OpenShiftPrefix,
 		celStrings(policy.CreateOnlyKeys(policy.OpenShiftPrefix)), celStrings(policy.CreateOnlyKeys("")))
-	return allOf("has(object.metadata.annotations)", keys+".exists(key, "+holds+")", anyOf(changes...))
+	return allOf(keys+".exists(key, "+holds+")", anyOf(changes...))
 }

@@ -30,15 +30,16 @@ const leaseTimeout = 1
 
 // celTeaches returns tests that are all true for an automated write which shows a name that is not known yet.
 func (g *generator) celTeaches() (tests []string) {
-	var known, full []string
+	var sent, implied, full []string
 	length := 0
 	flush := func() {
 		// A write that sends no manager is known if any of the object's managers is this user's.
-		const names = `(%[1]s == "" ? object.metadata.managedFields.map(m, "~" + m.?manager.orValue("")) : ["=" + %[1]s])`
-		anyKnown := fmt.Sprintf(names, celManager) + ".exists(name, " + celIn("("+celUser+" + name)", known) + ")"
-		tests = append(tests, allOf(celMatches(g.AutomatedUsers, celUser), "has(object.metadata.managedFields)",
-			not(anyOf(anyKnown, celIn(celUser, full))), g.celShowsName()))
-		known, full, length = nil, nil, 0
+		isImplied := celIn("("+celUser+` + "~" + m.?manager.orValue(""))`, implied)
+		isKnown := fmt.Sprintf(`(%s == "" ? %s.exists(m, %s) : %s)`, celManager, celNow, isImplied,
+			celIn("("+celUser+` + "=" + `+celManager+")", sent))
+		tests = append(tests, allOf(not(anyOf(isKnown, celIn(celUser, full))), celMatches(g.AutomatedUsers, celUser),
+			"has(object.metadata.managedFields)", g.celShowsName()))
+		sent, implied, full, length = nil, nil, nil, 0
 	}
 	for _, user := range slices.Sorted(maps.Keys(g.Writers)) {
 		if length > maxListLength {
@@ -53,7 +54,11 @@ func (g *generator) celTeaches() (tests []string) {
 			continue
 		}
 		for _, name := range g.Writers[user] {
-			known = append(known, user+name.String())
+			if name.Implied {
+				implied = append(implied, user+name.String())
+			} else {
+				sent = append(sent, user+name.String())
+			}
 			length += len(strconv.Quote(user+name.String())) + len(", ")
 		}
 	}

@@ -18,6 +18,8 @@ const (
 	maxSearches = 16
 	// maxGuard is the largest collection that a condition searches. Beyond it, calling holdfast is quicker.
 	maxGuard = 256
+	// maxSearched: the budget would allow a third nested search only in lists of two, and it is slow to compile.
+	maxSearched = 2
 )
 
 // loss writes the CEL that is true whenever the engine would find a field lost under one rule. For data.* it says:
@@ -34,12 +36,12 @@ type loss struct {
 	// typed: a built-in's path follows the API's own types, so no value can be of another.
 	typed  bool
 	pinned bool
-	// brief: any change counts as a loss.
-	brief bool
+	// searched is how many lists and maps deep the test looks. Any change below that counts as a loss.
+	searched int
 }
 
 func newLoss(r *policy.Rule) loss {
-	t := loss{Rule: r, guard: maxGuard, pinned: r.Pinned}
+	t := loss{Rule: r, guard: maxGuard, searched: maxSearched, pinned: r.Pinned}
 	// Under a "*" only metadata has known types.
 	t.typed = r.Policy.IsBuiltin() && !r.Policy.IsSync() && (r.Path[0].Name == "metadata" || !hasWildcard(r.Policy))
 	if t.typed && !readsAutoscaled(r) && r.If.Reads(policy.VarSwept) == nil {
@@ -52,15 +54,19 @@ func hasWildcard(p *policy.Policy) bool {
 	return slices.ContainsFunc(p.Kinds(), func(kind schema.GroupKind) bool { return kind.Kind == policy.AnyKind })
 }
 
-func exactCEL(r *policy.Rule) string {
-	return allOf(newLoss(r).withinBudget().from(0, "oldObject", "object"), not(celMatches(r.Owners, celUser)))
+func exactTest(r *policy.Rule) test { return newLoss(r).withinBudget().test() }
+
+func (t loss) test() test {
+	changed, lost := t.from(0, "oldObject", "object")
+	return test{first: changed, cel: allOf(lost, not(celMatches(t.Owners, celUser)))}
 }
 
-// putBackCEL is true for a write whose undoing would lose a field.
-func putBackCEL(r *policy.Rule) string {
+// putBackTest is true for a write whose undoing would lose a field.
+func putBackTest(r *policy.Rule) test {
 	t := newLoss(r)
 	t.inline = nil
-	return t.withinBudget().from(0, "object", "oldObject")
+	changed, lost := t.withinBudget().from(0, "object", "oldObject")
+	return test{first: changed, cel: lost, searches: true}
 }
 
 func (t loss) withinBudget() loss {
@@ -73,9 +79,15 @@ func (t loss) withinBudget() loss {
 // cost is an upper bound on what the test can cost from step i on.
 func (t loss) cost(i int) int {
 	const perTest, perKey = 80, 12
-	if i == len(t.Path) {
+	switch {
+	case i == len(t.Path):
 		return perTest + 3*len(t.Placeholders)
+	case t.Path[i].Kind == policy.Member:
+		return perKey + 2*i + t.cost(i+1)
+	case t.searched == 0:
+		return perTest
 	}
+	t.searched--
 	each := perTest
 	if t.Only != nil && i == t.OnlyAt {
 		each += filterCost(t.Only)
@@ -87,8 +99,6 @@ func (t loss) cost(i int) int {
 		}
 	}
 	switch s := t.Path[i]; {
-	case s.Kind == policy.Member:
-		return perKey + 2*i + t.cost(i+1)
 	case s.Kind == policy.EachKey:
 		return perTest + t.guard*(each+t.cost(i+1))
 	case i == len(t.Path)-1 && !t.pinned:
@@ -98,30 +108,37 @@ func (t loss) cost(i int) int {
 	}
 }
 
-// from writes the test from step i on, for two values that are both there.
-func (t loss) from(i int, stored, incoming string) string {
-	if i > 0 {
-		stored, incoming = "optional.of("+stored+")", "optional.of("+incoming+")"
-	}
+// from writes the two halves of the test from step i on, for two values that are both there.
+func (t loss) from(i int, stored, incoming string) (changed, lost string) {
+	start := i
 	// Selecting a member of a list is an error, which a false operand absorbs. These tests come last,
 	// so they cost nothing on a write that loses nothing.
 	var noList []string
 	for ; i < len(t.Path) && t.Path[i].Kind == policy.Member; i++ {
 		if !t.typed && i > 0 && (t.Path[0].Name != "metadata" || i > 2) {
-			noList = append(noList, celIsNoList(stored), celIsNoList(incoming))
+			unwrap := ".orValue(dyn(0))"
+			if i == start {
+				unwrap = ""
+			}
+			noList = append(noList, "type("+stored+unwrap+") != list", "type("+incoming+unwrap+") != list")
 		}
 		stored, incoming = celSelect(stored, t.Path[i].Name), celSelect(incoming, t.Path[i].Name)
 	}
+	if i == start {
+		stored, incoming = "optional.of("+stored+")", "optional.of("+incoming+")"
+	}
+	// Most rules are on fields that the object lacks, and that is the cheapest test.
+	changed = allOf(stored+".hasValue()", celDiffers(stored, incoming))
 	// The type checker makes wild guesses about an optional's content unless it is told dyn.
 	value := "dyn(" + stored + ".value())"
-	var lost string
 	switch {
-	case t.brief:
-		lost = "true"
 	case i == len(t.Path):
 		lost = allOf(t.valueLost(incoming+".orValue(null)", "null", `""`, "[]", "{}"),
 			t.inlined(map[string]string{policy.VarValue: value, policy.VarEntry: fmt.Sprint("e", t.OnlyAt)}))
+	case t.searched == 0:
+		return changed, allOf(noList...)
 	default:
+		t.searched--
 		o, n := fmt.Sprint("o", i), fmt.Sprint("n", i)
 		kind, empty, search := "map", "{}", t.overKeys
 		if t.Path[i].Kind == policy.EachEntry {
@@ -133,11 +150,8 @@ func (t loss) from(i int, stored, incoming string) string {
 		lost = celBind(o, value, lost)
 	}
 	isNull := t.mistyped("type(" + value + ") == null_type")
-	// Most rules are on fields that the object lacks, and that is the cheapest test.
-	return allOf(stored+".hasValue()", celDiffers(stored, incoming), lost, not(isNull), allOf(noList...))
+	return changed, allOf(lost, not(isNull), allOf(noList...))
 }
-
-func celIsNoList(optional string) string { return "type(" + optional + ".orValue(dyn(0))) != list" }
 
 // mistyped returns a test for a value of an unexpected type, where there can be one.
 // The API server takes quadratic time to compile a condition, so each test left out counts.
@@ -153,7 +167,7 @@ func (t loss) overKeys(i int, o, n string) string {
 	stored, incoming := o+"["+k+"]", n+"["+k+"]"
 	var lost string
 	if i < len(t.Path)-1 {
-		lost = allOf(k+" in "+n, t.filter(i, k), t.from(i+1, stored, incoming))
+		lost = allOf(k+" in "+n, t.filter(i, k), allOf(t.from(i+1, stored, incoming)))
 	} else {
 		changed := allOf(t.valueLost(incoming), celDiffers(stored, incoming))
 		holds := t.inlined(map[string]string{policy.VarKey: k, policy.VarValue: stored})
@@ -171,13 +185,13 @@ func (t loss) overEntries(i int, o, n string) string {
 		key = "dyn(" + celSelect(e, keys[0]) + `.orValue(""))`
 		holdsList = t.mistyped("(" + o + " + " + n + ").exists(e, type(e) == list)") // absorbs the error of selecting its key
 	}
-	matches := not(celDiffers(celIdentity(e, keys), celIdentity(x, keys)))
+	matches := celIdentity(e, keys) + " in [" + celIdentity(x, keys) + "]"
 	variables := map[string]string{policy.VarKey: key, policy.VarValue: e, policy.VarEntry: e}
 	holds := allOf(t.filter(i, key), t.inlined(variables))
 	var lost string
 	switch {
 	case i < len(t.Path)-1:
-		lost = anyStored(t.filter(i, key), anyIncoming(matches, t.from(i+1, e, x)))
+		lost = anyStored(t.filter(i, key), anyIncoming(matches, allOf(t.from(i+1, e, x))))
 	case t.pinned:
 		lost = anyStored(anyOf(not(anyIncoming(matches)), anyIncoming(matches, celDiffers(e, x))), holds)
 	default:

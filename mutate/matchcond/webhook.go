@@ -8,17 +8,14 @@ import (
 	"fmt"
 	"slices"
 
-	"holdfast.dev/holdfast/mutate/ownership"
-	"holdfast.dev/holdfast/mutate/policy"
-
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-
 	corev1 "k8s.io/api/core/v1"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"holdfast.dev/holdfast/api"
+	"holdfast.dev/holdfast/mutate/ownership"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 // Webhook says which writes one webhook of the configuration is sent.
@@ -214,7 +211,7 @@ func (g *generator) celOpen(clauses []clause, finest precision, always string) s
 		}
 	}
 	level := finest
-	for level < anyChange && !fit(clauses, level) {
+	for level < anyChange && !fit(clauses, level, maxLength) {
 		level++
 	}
 	inSystem := g.celInOpenNamespace()

@@ -38,7 +38,9 @@ func policiesSection(b *bench) {
 	report("A PUT that needs a restore", b.medianWrites(losing(b, one, small, nil), losing(b, many, small, nil)))
 	report("A PUT that loses nothing", b.medianWrites(lossless(b, one, small, false, nil), lossless(b, many, small, false, nil)))
 	first, last := b.policyEdit(one), b.policyEdit(many)
-	b.row("A policy's edit, until the API server acts on it", duration(first), duration(last), "", "≤ 2 s", verdict(last <= 2))
+	b.row("A policy's edit, until the API server acts on it", duration(first), duration(last), "", "≤ 1 s", verdict(last <= 1))
+	nested := b.firstWriteUnderNestedPolicy(one)
+	b.row("The first write after an edit, under a policy of 64 fields in three nested lists", duration(nested), "", "", "≤ 1 s", verdict(nested <= 1))
 }
 
 func registrationSize(t harness.T, c *harness.Cluster) string {
@@ -48,6 +50,15 @@ func registrationSize(t harness.T, c *harness.Cluster) string {
 
 // policyEdit returns the median seconds that a new field takes to be registered.
 func (b *bench) policyEdit(c *harness.Cluster) float64 {
+	var samples []float64
+	for i := range b.repeats {
+		samples = append(samples, b.setFields(c, fmt.Sprintf(`{"path": "spec.edit%d"}`, i)))
+	}
+	return median(samples)
+}
+
+// setFields edits the first policy, and returns the seconds until the API server acts on that.
+func (b *bench) setFields(c *harness.Cluster, fields ...string) float64 {
 	configuration := &metav1.PartialObjectMetadata{}
 	configuration.SetGroupVersionKind(registrationv1.SchemeGroupVersion.WithKind("MutatingWebhookConfiguration"))
 	generation := func() int64 {
@@ -55,13 +66,33 @@ func (b *bench) policyEdit(c *harness.Cluster) float64 {
 		return configuration.Generation
 	}
 	policy := harness.Object(b, "", "{apiVersion: holdfast.dev/v1alpha1, kind: PreservePolicy, metadata: {name: widgets-0}}")
+	before, start := generation(), time.Now()
+	fleet.Patch(b, c.Admin, policy, `{"spec": {"fields": [`+strings.Join(fields, ", ")+`]}}`)
+	harness.Must(b, poll(func() bool { return generation() > before }))
+	c.AwaitWebhooks(b)
+	return time.Since(start).Seconds()
+}
+
+// firstWriteUnderNestedPolicy returns the median seconds of the write for which the API server compiles the conditions.
+func (b *bench) firstWriteUnderNestedPolicy(c *harness.Cluster) float64 {
+	const manifest = `{apiVersion: team0.example.com/v1, kind: Widget0, metadata: {name: a},
+  spec: {zones63: [{name: a, rules: [{id: b, ports: [{port: 1%s}]}]}]}}`
+	namespace := c.Namespace(b)
+	fleet.Create(b, c.Admin, harness.Object(b, namespace, fmt.Sprintf(manifest, ", weight: 7")))
 	var samples []float64
-	for i := range b.repeats {
-		before, start := generation(), time.Now()
-		fleet.Patch(b, c.Admin, policy, fmt.Sprintf(`{"spec": {"fields": [{"path": "spec.edit%d"}]}}`, i))
-		harness.Must(b, poll(func() bool { return generation() > before }))
-		c.AwaitWebhooks(b)
-		samples = append(samples, time.Since(start).Seconds())
+	for edit := range b.repeats {
+		fields := make([]string, 64)
+		for i := range fields {
+			fields[i] = fmt.Sprintf(`{"path": "spec.zones%d[name].rules[id].ports[port].weight", "owners": ["owner%d"]}`, i, edit)
+		}
+		b.setFields(c, fields...)
+		widget := harness.Object(b, namespace, fmt.Sprintf(manifest, ""))
+		widget.SetResourceVersion(c.Admin.Read(b, widget).GetResourceVersion())
+		w := overwriter(b, c, "widget0s", widget)
+		w.mustKeep = []byte(`"weight":7`)
+		took, err := w.write("")
+		harness.Must(b, err)
+		samples = append(samples, took)
 	}
 	return median(samples)
 }

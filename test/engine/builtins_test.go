@@ -7,11 +7,7 @@ import (
 	"strconv"
 	"testing"
 
-	"holdfast.dev/holdfast/mutate/matchcond"
-	"holdfast.dev/holdfast/mutate/policy"
-
 	corev1 "k8s.io/api/core/v1"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -21,6 +17,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"holdfast.dev/holdfast/mutate"
+	"holdfast.dev/holdfast/mutate/matchcond"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 // samples have every field that a built-in reads. A name that ends in ! is never dropped, since the API server defaults it.

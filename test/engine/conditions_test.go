@@ -84,6 +84,26 @@ func TestAStoredNullIsNothingToLose(t *testing.T) {
 	}
 }
 
+func TestTheThirdListIsComparedWhole(t *testing.T) {
+	fields := []api.Field{{Path: "spec.zones[name].rules[id].ports[port].weight"}}
+	hooks := compileHooks(t, matchcond.Webhooks(engineFor(t, api.PreservePolicySpec{Fields: fields}).Set, matchcond.Cluster{Kinds: kinds}))
+	build := func(note string, port object) runtime.Object {
+		var zones []any
+		for _, name := range []string{"a", "b", "c"} {
+			zones = append(zones, object{"name": name, "rules": []any{object{"id": "r", "note": note, "ports": []any{port}}}})
+		}
+		return widgetWith(object{"zones": zones})
+	}
+	weighted := object{"port": "http", "weight": "7"}
+	request := mutate.Request{Kind: widget, Namespace: "apps", Name: "w", User: robot}
+	if hooks.call(t, request, build("old", weighted), build("new", weighted)) {
+		t.Error("a change beside the third list is sent")
+	}
+	if !hooks.call(t, request, build("old", weighted), build("old", object{"port": "http"})) {
+		t.Error("a loss in the third list is not sent")
+	}
+}
+
 func TestManyLargePoliciesFitInOneConfiguration(t *testing.T) {
 	var policies []*policy.Policy
 	installed := maps.Clone(kinds)

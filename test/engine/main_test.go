@@ -6,16 +6,14 @@ import (
 	"flag"
 	"testing"
 
-	"holdfast.dev/holdfast/mutate/labelsync"
-	"holdfast.dev/holdfast/mutate/policy"
-
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/mutate"
+	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 func TestMain(m *testing.M) {

@@ -4,21 +4,18 @@ import (
 	"context"
 	"slices"
 
-	"holdfast.dev/holdfast/mutate/matchcond"
-
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apiserver/pkg/admission"
-
 	plugincel "k8s.io/apiserver/pkg/admission/plugin/cel"
 	"k8s.io/apiserver/pkg/admission/plugin/webhook/matchconditions"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/cel/environment"
 
 	"holdfast.dev/holdfast/mutate"
+	"holdfast.dev/holdfast/mutate/matchcond"
 )
 
 // compiler accepts only what the oldest supported API server, 1.30, accepts in a new configuration.

@@ -4,14 +4,13 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast.dev/holdfast/mutate/matchcond"
-
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"pgregory.net/rapid"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/mutate"
+	"holdfast.dev/holdfast/mutate/matchcond"
 )
 
 // names would break out of a JSON pointer, a CEL string or a regular expression that took them as code.

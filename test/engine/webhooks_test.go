@@ -6,17 +6,15 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast.dev/holdfast/mutate/matchcond"
-	"holdfast.dev/holdfast/mutate/policy"
-
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"pgregory.net/rapid"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/mutate"
+	"holdfast.dev/holdfast/mutate/matchcond"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 func TestWebhooksThatFailOpenShareThreeSeconds(t *testing.T) {
