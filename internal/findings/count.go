@@ -33,8 +33,6 @@ const (
 	maxText = 400
 	// maxRemembered bounds the losses that wait to be seen again. Each takes about 150 bytes.
 	maxRemembered = 30_000
-	// clockSlack allows for the whole seconds of managedFields, and for the API server's clock.
-	clockSlack = 2 * time.Second
 )
 
 // Sighting is one loss in one write.
@@ -46,8 +44,6 @@ type Sighting struct {
 	User, Manager              string
 	Overwrite, Looping         bool
 	At                         time.Time
-	// SeenSet: OwnerTime is the very moment at which this replica saw the field set.
-	SeenSet bool
 }
 
 // NewSighting returns one that is made now.
@@ -75,42 +71,24 @@ func RefOf(s *Sighting, ownNamespace string) policy.Ref {
 
 // Counter remembers each recent loss, in order to know a put-back. It is safe for concurrent use.
 type Counter struct {
-	seed   maphash.Seed
+	seed maphash.Seed
+	// recent has the resourceVersion at which a user last lost an object's field. Both are hashed.
 	recent *lru.Cache
-}
-
-// lastLoss is one user's last loss of one object's field.
-type lastLoss struct {
-	resourceVersion uint64
-	ownerTime       time.Time
 }
 
 // NewCounter returns one that has seen nothing.
 func NewCounter() *Counter { return &Counter{seed: maphash.MakeSeed(), recent: lru.New(maxRemembered)} }
 
-func (c *Counter) key(s *Sighting) uint64 {
-	return maphash.Comparable(c.seed, [3]string{s.ObjectUID, s.User, string(s.ID[:])})
-}
-
-// compare returns what is to be remembered of a sighting. It says whether that is the last one's write again, and
-// whether the field was put back between them.
-func (c *Counter) compare(s *Sighting) (now lastLoss, isRetry, wasPutBack bool) {
-	now.resourceVersion = maphash.String(c.seed, s.ResourceVersion)
-	now.ownerTime, _ = time.Parse(time.RFC3339, s.OwnerTime) // a write to scale leaves none
-	isTooCloseToTell := !s.SeenSet && s.At.Sub(now.ownerTime) < clockSlack
-	value, _ := c.recent.Get(c.key(s))
-	last, found := value.(lastLoss)
-	if !found || now.resourceVersion == last.resourceVersion {
-		return now, found, false
-	}
-	// If the last write was refused after admission, the field never went, and its owner has had no cause to write.
-	ownerWrote := now.ownerTime.IsZero() || now.ownerTime.After(last.ownerTime) || isTooCloseToTell
-	return now, false, s.ByProgram && ownerWrote
+func (c *Counter) hash(s *Sighting) (key, version uint64) {
+	key = maphash.Comparable(c.seed, [3]string{s.ObjectUID, s.User, string(s.ID[:])})
+	return key, maphash.String(c.seed, s.ResourceVersion)
 }
 
 // Count returns a Finding of this one sighting, with no name. It is nil for a loss that has been counted already.
 func (c *Counter) Count(s *Sighting) *api.Finding {
-	now, isRetry, wasPutBack := c.compare(s)
+	key, version := c.hash(s)
+	last, wasLost := c.recent.Get(key)
+	isRetry := last == version
 	status := api.FindingStatus{
 		State:      api.FindingLost,
 		Owner:      clip(s.Owner),
@@ -125,12 +103,12 @@ func (c *Counter) Count(s *Sighting) *api.Finding {
 		LastSeen:   metav1.NewTime(s.At),
 		Objects:    []string{clip(s.Object.Name)},
 	}
-	if wasPutBack {
+	if wasLost && !isRetry && s.ByProgram {
 		status.PutBack = 1
 	}
 	switch {
 	case s.KeptBy != "":
-		c.recent.Remove(c.key(s))
+		c.recent.Remove(key)
 		status.Kept = 1
 		status.State = api.FindingKept
 		if s.Looping {
@@ -139,7 +117,7 @@ func (c *Counter) Count(s *Sighting) *api.Finding {
 	case isRetry:
 		return nil
 	default:
-		c.recent.Add(c.key(s), now)
+		c.recent.Add(key, version)
 		status.Lost = 1
 	}
 	kind := api.Resource{Group: clip(s.Object.Kind.Group), Kind: clip(s.Object.Kind.Kind)}
@@ -152,7 +130,8 @@ func (c *Counter) IsFight(s *Sighting, status api.FindingStatus) bool {
 	if s.SharesName { // only a fight with that very name shows that the field is not the writer's own
 		return status.EndedFight && status.Owner == s.Owner
 	}
-	if _, _, wasPutBack := c.compare(s); wasPutBack {
+	key, version := c.hash(s)
+	if last, wasLost := c.recent.Get(key); wasLost && last != version && s.ByProgram {
 		status.PutBack++
 	}
 	return status.EndedFight || status.PutBack >= fightAfter
