@@ -12,8 +12,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/cli/store"
@@ -75,11 +76,11 @@ func Stored(ctx context.Context, live *store.Live, setup *store.Setup, query Que
 			"holdfast audit --watch 60s needs nothing installed")
 	}
 	var notes []string
-	objects, err := live.List(ctx, findings.Kind, query.Namespace)
+	all, err := list(ctx, live, query.Namespace)
 	if apierrors.IsForbidden(err) && query.Namespace == "" {
 		notes = append(notes, fmt.Sprintf("You may not list Findings in all namespaces, so these are of %s; "+
 			"-n chooses another.", live.Namespace()))
-		objects, err = live.List(ctx, findings.Kind, live.Namespace())
+		all, err = list(ctx, live, live.Namespace())
 	}
 	if err != nil {
 		return nil, fmt.Errorf("listing Findings: %w", err)
@@ -89,14 +90,29 @@ func Stored(ctx context.Context, live *store.Live, setup *store.Setup, query Que
 	} else if setup.Settings.NoLearning {
 		notes = append(notes, "holdfast is set not to learn, and records nothing; --watch 60s looks for itself.")
 	}
-	all := make([]*evidence, len(objects))
-	for i, object := range objects {
-		all[i] = &evidence{}
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &all[i].Finding); err != nil {
-			return nil, fmt.Errorf("reading the Finding %s/%s: %w", object.GetNamespace(), object.GetName(), err)
-		}
-	}
 	return newReport(all, setup, query, notes)
+}
+
+// list decodes each page straight into the type. Untyped, Findings take twice the time and memory.
+func list(ctx context.Context, live *store.Live, namespace string) (all []*evidence, err error) {
+	for next := ""; ; {
+		request := live.Clients.CoreV1().RESTClient().Get().AbsPath("/apis", api.GroupVersion.String())
+		request.NamespaceIfScoped(namespace, namespace != "").Resource(findings.Resource.Resource)
+		answer := request.Param("limit", "500").Param("continue", next).Do(ctx)
+		text, _ := answer.Raw() // its error lacks the API server's message
+		var page api.FindingList
+		if err := cmp.Or(answer.Error(), json.Unmarshal(text, &page)); err != nil {
+			return nil, err
+		}
+		for _, finding := range page.Items {
+			finding.ManagedFields = nil
+			all = append(all, &evidence{Finding: finding})
+		}
+		if page.Continue == "" {
+			return all, nil
+		}
+		next = page.Continue
+	}
 }
 
 func newReport(all []*evidence, setup *store.Setup, query Query, notes []string) (*Report, error) {
@@ -121,6 +137,7 @@ func newReport(all []*evidence, setup *store.Setup, query Query, notes []string)
 	}
 	rows := slices.SortedFunc(maps.Values(byName), worstFirst)
 	prescribe(rows, setup.Engine.Set)
+	slices.SortFunc(rows, worstFirst) // more of them may be meant now
 	report := &Report{Rows: []*Row{}, Notes: notes}
 	for _, row := range rows {
 		switch {
@@ -188,4 +205,102 @@ func worstFirst(a, b *Row) int {
 		return severity(r.State)
 	}
 	return cmp.Or(cmp.Compare(rank(b), rank(a)), cmp.Compare(b.Lost+b.Kept, a.Lost+a.Kept), cmp.Compare(a.Name, b.Name))
+}
+
+// Each row has a policy of its own, so that applying a later audit never replaces an earlier one's cure.
+func (r *Row) cureName() string { return "keep-" + r.Name }
+
+// prescribe gives each row a cure, or advice.
+func prescribe(rows []*Row, set *policy.Set) {
+	type change struct {
+		resource              api.Resource
+		field, manager, owner string
+	}
+	changes := map[change]*Row{}
+	for _, r := range rows {
+		if r.Changed && r.Manager != r.Owner {
+			changes[change{resource: r.Resource, field: r.Field, manager: r.Manager, owner: r.Owner}] = r
+		}
+	}
+	for _, r := range rows {
+		rival := changes[change{resource: r.Resource, field: r.Field, manager: r.Owner, owner: r.Manager}]
+		if r.Meant == "" && rival != nil && rival.isKept() && !r.isKept() {
+			r.Meant = "it set the value that holdfast keeps against " + r.Owner
+		}
+		r.Advice = r.whyNoPolicy(set)
+		if r.Advice == "" && !r.isNamed {
+			r.Advice = r.whyNotUnasked(rival)
+		}
+		if r.Advice == "" && (r.isNamed || (r.Meant == "" && !r.isKept())) {
+			r.writeCure()
+		}
+	}
+}
+
+func (r *Row) isKept() bool { return r.State == api.FindingKept || r.State == api.FindingLooping }
+
+// whyNoPolicy says why no policy can help, and what can; or "".
+func (r *Row) whyNoPolicy(set *policy.Set) string {
+	const instead = "Set one of the two programs to leave the field alone."
+	switch exemption := r.exemption(set); {
+	case r.State == api.FindingLooping:
+		return "The field stays, but the client keeps writing because of it, and holdfast slows it down. " +
+			"Set it to ignore the field, or let it win: add it to exemptUsers."
+	case policy.IsNeverSent(r.Resource.GroupKind()):
+		return "No policy can help: the API server sends this kind to no webhook. " + instead +
+			" A MutatingAdmissionPolicy can also keep it."
+	case exemption != "":
+		return fmt.Sprintf("No policy can help: %s. %s", exemption, instead)
+	}
+	return ""
+}
+
+// exemption says why holdfast leaves all of the row's objects alone; or "".
+func (r *Row) exemption(set *policy.Set) string {
+	if len(r.Namespaces) == 0 {
+		return set.NamespaceExemption("", nil)
+	}
+	if slices.ContainsFunc(r.Namespaces, func(name string) bool { return set.NamespaceExemption(name, nil) == "" }) {
+		return ""
+	}
+	return set.NamespaceExemption(r.Namespaces[0], nil)
+}
+
+// whyNotUnasked says why a policy could help, but is not written unless the row is named; or "".
+func (r *Row) whyNotUnasked(rival *Row) string {
+	switch {
+	case r.Meant != "" || r.isKept():
+	case r.WouldKeep != "":
+		return fmt.Sprintf("The policy %s would keep it, but only warns. Label the namespace %s=%s, "+
+			"or give the policy the action Restore.", r.WouldKeep, api.ModeKey, api.ModeEnforce)
+	case rival != nil && rival.Meant == "":
+		return fmt.Sprintf("Each changes the other's value. Choose who is to lose: name %s or %s, with -o policy.",
+			r.Name, rival.Name)
+	}
+	return ""
+}
+
+func (r *Row) writeCure() {
+	field := api.Field{Path: r.Field, When: api.Always, Pinned: r.Changed}
+	var users []string
+	switch {
+	case r.User == "": // with no user to name, it binds only an object's authors
+		field.When = api.Reset
+	case r.Overwrite:
+		field.When = api.Overwrite
+		fallthrough
+	default:
+		users = []string{strings.ReplaceAll(r.User, "*", "?")} // a glob has no escape
+	}
+	cure := &api.PreservePolicy{
+		TypeMeta:   metav1.TypeMeta{APIVersion: api.GroupVersion.String(), Kind: "PreservePolicy"},
+		ObjectMeta: metav1.ObjectMeta{Name: r.cureName()},
+		Spec:       api.PreservePolicySpec{Resources: []api.Resource{r.Resource}, Users: users, Fields: []api.Field{field}},
+	}
+	if _, faults := policy.Compile(cure); len(faults) > 0 {
+		r.Advice = fmt.Sprintf("No policy can name just this: %s %s. Write one for a field above it, with pinned.",
+			faults[0].Field, faults[0].Detail)
+		return
+	}
+	r.Cure = cure
 }

@@ -2,9 +2,7 @@ package audit
 
 import (
 	"compress/flate"
-	"encoding/json"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -30,6 +28,8 @@ type owner struct {
 	time  int64
 	parts []part
 }
+
+type ownerID struct{ manager, operation, apiVersion, subresource string }
 
 // part is a field set in JSON. So that a large cluster fits in memory, objects of one shape share it, and a long one
 // is compressed.
@@ -57,21 +57,6 @@ func newPart(set []byte) part {
 	return part{text: unique.Make(out.String()), compressed: true}
 }
 
-func (p part) open() io.Reader {
-	text := strings.NewReader(p.text.Value())
-	if p.compressed {
-		return flate.NewReader(text)
-	}
-	return text
-}
-
-type ownerID struct{ manager, operation, apiVersion, subresource string }
-
-func (o *owner) entry() *managedfields.Entry {
-	id := o.id.Value()
-	return &managedfields.Entry{Manager: id.manager, Operation: id.operation, Subresource: id.subresource}
-}
-
 func ownersOf(object *metav1.PartialObjectMetadata) []owner {
 	owners := make([]owner, len(object.ManagedFields))
 	for i, entry := range object.ManagedFields {
@@ -84,46 +69,47 @@ func ownersOf(object *metav1.PartialObjectMetadata) []owner {
 		if entry.Time != nil {
 			owners[i].time = entry.Time.Unix()
 		}
-		if entry.FieldsV1 != nil {
-			owners[i].parts = split(entry.FieldsV1.GetRawBytes())
+		if entry.FieldsV1 == nil {
+			continue
+		}
+		// Metadata has owners' uids, and the rest is alike in many objects. So each member is a part.
+		for _, member := range rawjson.ParseText(string(entry.FieldsV1.GetRawBytes())).Members() {
+			if member.Name != "f:status" && strings.HasPrefix(member.Name, "f:") { // so every path starts with a name
+				set := rawjson.AppendMember([]byte("{"), member.Name, member.Raw)
+				owners[i].parts = append(owners[i].parts, newPart(append(set, '}')))
+			}
 		}
 	}
 	return owners
 }
 
-// split parts a set's metadata, which has owners' uids, from the rest, which is alike in many objects.
-func split(set []byte) (parts []part) {
-	var members map[string]json.RawMessage
-	_ = json.Unmarshal(set, &members) // the API server wrote it
-	for _, name := range slices.Sorted(maps.Keys(members)) {
-		if name == "f:status" || !strings.HasPrefix(name, "f:") { // so every path starts with a name
-			continue
-		}
-		opened := rawjson.AppendMember([]byte("{"), name, string(members[name]))
-		parts = append(parts, newPart(append(opened, '}')))
-	}
-	return parts
+func (o owner) entry() *managedfields.Entry {
+	id := o.id.Value()
+	return &managedfields.Entry{Manager: id.manager, Operation: id.operation, Subresource: id.subresource}
 }
 
-func (o *owner) fields() *fieldpath.Set {
-	all := fieldpath.NewSet()
-	if o == nil {
-		return all
-	}
-	for _, part := range o.parts {
-		var set fieldpath.Set
-		if set.FromJSON(part.open()) == nil {
-			all = all.Union(&set)
+func (o owner) fields() *fieldpath.Set {
+	sets := make([]*fieldpath.Set, len(o.parts))
+	for i, part := range o.parts {
+		var text io.Reader = strings.NewReader(part.text.Value())
+		if part.compressed {
+			text = flate.NewReader(text)
 		}
+		sets[i] = fieldpath.NewSet()
+		_ = sets[i].FromJSON(text) // the API server wrote it
 	}
-	return all
+	return unite(sets)
 }
 
-func find(owners []owner, like *owner) *owner {
-	if i := slices.IndexFunc(owners, func(o owner) bool { return o.id == like.id }); i >= 0 {
-		return &owners[i]
+// unite goes by halves, since each union copies both sets.
+func unite(sets []*fieldpath.Set) *fieldpath.Set {
+	switch len(sets) {
+	case 0:
+		return fieldpath.NewSet()
+	case 1:
+		return sets[0]
 	}
-	return nil
+	return unite(sets[:len(sets)/2]).Union(unite(sets[len(sets)/2:]))
 }
 
 // loss is a field that one write took from its owner.
@@ -137,73 +123,97 @@ type loss struct {
 
 // compare returns what one write took from others.
 func compare(before, after []owner) (losses []loss) {
-	isIntact := func(o owner) bool {
-		now := find(after, &o)
-		return len(o.parts) == 0 || (now != nil && slices.Equal(o.parts, now.parts))
-	}
+	earlier, later := byID(before), byID(after)
+	touched := slices.DeleteFunc(slices.Clone(before), func(o owner) bool {
+		return slices.Equal(o.parts, later[o.id].parts) || managedfields.IsPlaceholder(o.entry().Manager)
+	})
 	// A client can clear managedFields, and lose nothing by it.
-	if len(after) == 0 || !slices.ContainsFunc(before, func(o owner) bool { return !isIntact(o) }) {
+	if len(after) == 0 || len(touched) == 0 {
 		return nil
 	}
-	writer, gained := writerOf(before, after)
-	was, is := allFields(before), allFields(after)
-	for _, o := range before {
-		entry := o.entry()
-		if isIntact(o) || managedfields.IsPlaceholder(entry.Manager) || (writer != nil && entry.Is(writer.Manager)) {
+	writer, gained := writerOf(earlier, after)
+	// Most writes touch only the writer's own entry, and have no need of these.
+	was := sync.OnceValue(func() *fieldpath.Set { return allFields(before) })
+	is := sync.OnceValue(func() *fieldpath.Set { return allFields(after) })
+	for _, o := range touched {
+		if writer != nil && o.entry().Is(writer.Manager) {
 			continue
 		}
-		for path := range o.fields().Difference(find(after, &o).fields()).All() {
+		own := o.fields()
+		var last fieldpath.Path // the paths below one field follow each other
+		for path := range own.Difference(later[o.id].fields()).All() {
+			if last != nil && path[:min(len(path), len(last))].Equals(last) {
+				continue
+			}
 			changed := gained.Has(path)
-			if isWholeField(path, was, is) && (changed || !is.Has(path)) {
-				losses = append(losses, loss{path: path.Copy(), owner: entry, writer: writer, changed: changed})
+			if field := fieldAt(path, own, was(), is()); field != nil && (changed || !is().Has(path)) {
+				last = field.Copy()
+				losses = append(losses, loss{path: last, owner: o.entry(), writer: writer, changed: changed})
 			}
 		}
 	}
 	return losses
 }
 
+func byID(owners []owner) map[unique.Handle[ownerID]]owner {
+	index := make(map[unique.Handle[ownerID]]owner, len(owners))
+	for _, o := range owners {
+		index[o.id] = o
+	}
+	return index
+}
+
 // writerOf returns the one manager that has gained a field or has a new time, or nil; and what was gained.
-func writerOf(before, after []owner) (writer *managedfields.Entry, gained *fieldpath.Set) {
-	gained = fieldpath.NewSet()
+func writerOf(earlier map[unique.Handle[ownerID]]owner, after []owner) (writer *managedfields.Entry, _ *fieldpath.Set) {
+	var gained []*fieldpath.Set
 	for _, o := range after {
-		earlier := find(before, &o)
-		added := o.fields().Difference(earlier.fields())
-		if earlier != nil && earlier.time == o.time && added.Empty() {
+		was, existed := earlier[o.id]
+		added := fieldpath.NewSet()
+		if !slices.Equal(was.parts, o.parts) {
+			added = o.fields().Difference(was.fields())
+		}
+		if existed && was.time == o.time && added.Empty() {
 			continue
 		}
 		if writer != nil && writer.Manager != o.entry().Manager {
 			return nil, fieldpath.NewSet()
 		}
 		writer = o.entry()
-		gained = gained.Union(added)
+		gained = append(gained, added)
 	}
-	return writer, gained
+	return writer, unite(gained)
 }
 
 func allFields(owners []owner) *fieldpath.Set {
-	all := fieldpath.NewSet()
+	var sets []*fieldpath.Set
 	for _, o := range owners {
-		all = all.Union(o.fields())
+		sets = append(sets, o.fields())
 	}
-	return all
+	return unite(sets)
 }
 
-// isWholeField counts as the server does: a list's entry that is gone is one field, and a map is its keys.
-func isWholeField(path fieldpath.Path, was, is *fieldpath.Set) bool {
+// fieldAt returns the field that a path in an owner's set stands for, or nil. It counts as the server does: a list's
+// entry that is gone is one field, and so is a struct that was all one owner's. Labels and data are their keys.
+func fieldAt(path fieldpath.Path, own, was, is *fieldpath.Set) fieldpath.Path {
+	isMetadata := func(step fieldpath.PathElement) bool { return step.FieldName != nil && *step.FieldName == "metadata" }
 	for i, step := range path {
-		if step.FieldName == nil && !is.Has(path[:i+1]) && below(is, path[:i+1]).Empty() {
-			return i == len(path)-1
+		above := is
+		own, was, is = own.WithPrefix(step), was.WithPrefix(step), is.WithPrefix(step)
+		switch isLast := i == len(path)-1; {
+		case above.Members.Has(step) || !is.Empty():
+		case step.FieldName == nil && isLast:
+			return path
+		case step.FieldName == nil:
+			return nil
+		case isLast || i == 0 || isMetadata(step) || isMetadata(path[i-1]) || path[i+1].FieldName == nil:
+		case own.Equals(was) && was.Size() > 1:
+			return path[:i+1]
 		}
 	}
-	isMetadataMap := len(path) <= 2 && *path[0].FieldName == "metadata"
-	return !isMetadataMap && below(was, path).Empty() && below(is, path).Empty()
-}
-
-func below(set *fieldpath.Set, path fieldpath.Path) *fieldpath.Set {
-	for _, step := range path {
-		set = set.WithPrefix(step)
+	if (len(path) <= 2 && isMetadata(path[0])) || !was.Empty() || !is.Empty() {
+		return nil
 	}
-	return set
+	return path
 }
 
 // policyPath writes a path as a policy would. It leaves out which entry of a list, since that is a value.

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,7 +24,7 @@ import (
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
-const maxEvidence, maxSuspects = 12_000, 5
+const maxEvidence, maxSuspects, maxKindsNamed = 12_000, 5, 5
 
 // components are the managers that Kubernetes itself writes as.
 var components = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"}
@@ -33,11 +36,12 @@ type tally struct {
 	mu      sync.Mutex
 	counter *findings.Counter
 	found   map[policy.Ref]*evidence
-	isFull  bool
+	// gaps has, for each way of missing losses, the kinds that it befell.
+	gaps map[string][]string
 }
 
 func newTally() *tally {
-	return &tally{counter: findings.NewCounter(), found: map[policy.Ref]*evidence{}}
+	return &tally{counter: findings.NewCounter(), found: map[policy.Ref]*evidence{}, gaps: map[string][]string{}}
 }
 
 func (t *tally) add(kind schema.GroupKind, object *metav1.PartialObjectMetadata, lost loss) {
@@ -48,7 +52,7 @@ func (t *tally) add(kind schema.GroupKind, object *metav1.PartialObjectMetadata,
 	id := sha256.Sum256([]byte(lost.path.String()))
 	sighting := &findings.Sighting{
 		// A watch cannot tell who put a field back, so everyone counts as a program.
-		Loss:            mutate.Loss{ID: mutate.FieldID(id[:]), Field: field, Owner: lost.owner.Manager, ByProgram: true},
+		Loss:            mutate.Loss{Field: field, Owner: lost.owner.Manager, Changed: lost.changed, ByProgram: true},
 		Object:          policy.Ref{Kind: kind, Namespace: object.Namespace, Name: object.Name},
 		ObjectUID:       string(object.UID),
 		ResourceVersion: object.ResourceVersion,
@@ -56,7 +60,7 @@ func (t *tally) add(kind schema.GroupKind, object *metav1.PartialObjectMetadata,
 		User: lost.owner.Manager,
 		At:   time.Now(),
 	}
-	sighting.Changed = lost.changed
+	copy(sighting.ID[:], id[:])
 	var suspects []string
 	if lost.writer != nil {
 		sighting.Manager = lost.writer.Manager
@@ -70,7 +74,8 @@ func (t *tally) add(kind schema.GroupKind, object *metav1.PartialObjectMetadata,
 	ref := findings.RefOf(sighting, "")
 	e := t.found[ref]
 	if e == nil && len(t.found) == maxEvidence {
-		t.isFull = true
+		const gap = "Not all counted, since there were too many different losses (-n narrows the watch)"
+		t.gaps[gap] = union(t.gaps[gap], kind.Kind)
 		return
 	}
 	if e != nil && e.Status.Manager != "" && lost.writer == nil {
@@ -161,4 +166,21 @@ func (t *tally) evidence() (all []*evidence) {
 		all = append(all, e)
 	}
 	return all
+}
+
+func (t *tally) noteGap(gap string, kind schema.GroupKind) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.gaps[gap] = union(t.gaps[gap], kind.Kind)
+}
+
+func (t *tally) notes() (notes []string) {
+	for _, gap := range slices.Sorted(maps.Keys(t.gaps)) {
+		kinds, more := t.gaps[gap], ""
+		if len(kinds) > maxKindsNamed {
+			kinds, more = kinds[:maxKindsNamed], fmt.Sprintf(" and %d more", len(kinds)-maxKindsNamed)
+		}
+		notes = append(notes, fmt.Sprintf("%s: %s%s.", gap, strings.Join(kinds, ", "), more))
+	}
+	return notes
 }

@@ -3,7 +3,6 @@ package audit
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
 
@@ -22,12 +22,8 @@ import (
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
-const (
-	// These two bound the objects that are in memory whole, and the load on the API server.
-	pageSize, listsAtOnce = 200, 2
-	retryPause            = time.Second
-	maxKindsNamed         = 5
-)
+// pageSize and listsAtOnce bound the objects that are in memory whole, and the load on the API server.
+const pageSize, listsAtOnce = 200, 2
 
 // unwatched are written all the time, and by one program each.
 var unwatched = []schema.GroupKind{
@@ -46,29 +42,19 @@ type Progress struct {
 
 // watcher follows the metadata of every kind.
 type watcher struct {
+	*tally
 	live      *store.Live
 	namespace string
-	tally     *tally
 	listSlots chan struct{}
 
 	kinds, objects, writes atomic.Int64
-
-	mu sync.Mutex
-	// gaps has, for each way of missing writes, the kinds that it befell.
-	gaps map[string][]string
 }
 
 // Watch reports the losses that it sees in a given time, or until ctx ends. It calls progress about once a second.
 func Watch(
 	ctx context.Context, live *store.Live, setup *store.Setup, query Query, length time.Duration, progress func(Progress),
 ) (*Report, error) {
-	w := &watcher{
-		live:      live,
-		namespace: query.Namespace,
-		tally:     newTally(),
-		listSlots: make(chan struct{}, listsAtOnce),
-		gaps:      map[string][]string{},
-	}
+	w := &watcher{tally: newTally(), live: live, namespace: query.Namespace, listSlots: make(chan struct{}, listsAtOnce)}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var listing, running sync.WaitGroup
@@ -78,46 +64,29 @@ func Watch(
 			running.Go(func() { w.run(ctx, kind, sync.OnceFunc(listing.Done)) })
 		}
 	}
+	show := func(phase context.Context) {
+		end, isTimed := phase.Deadline()
+		progress(Progress{
+			Kinds: w.kinds.Load(), Objects: w.objects.Load(), Writes: w.writes.Load(), Losses: w.losses.Load(),
+			Listing: !isTimed, Left: time.Until(end).Round(time.Second),
+		})
+	}
 	listed, endListing := context.WithCancel(ctx)
 	go func() {
 		listing.Wait()
 		endListing()
 	}()
-	w.await(listed, progress)
-	if w.kinds.Load() > 0 {
-		watching, stop := context.WithTimeout(ctx, length)
-		defer stop()
-		w.await(watching, progress)
-	}
-	cancel()
-	running.Wait()
+	wait.UntilWithContext(listed, show, time.Second)
 	if w.kinds.Load() == 0 {
+		running.Wait()
 		return nil, fmt.Errorf("no kind could be watched; -n chooses a namespace\n%s", strings.Join(w.notes(), "\n"))
 	}
-	return newReport(w.tally.evidence(), setup, query, w.notes())
-}
-
-// await reports progress until a phase ends. That of listing has no deadline.
-func (w *watcher) await(phase context.Context, progress func(Progress)) {
-	end, isTimed := phase.Deadline()
-	for phase.Err() == nil {
-		progress(Progress{
-			Kinds:   w.kinds.Load(),
-			Objects: w.objects.Load(),
-			Writes:  w.writes.Load(),
-			Losses:  w.tally.losses.Load(),
-			Listing: !isTimed,
-			Left:    time.Until(end).Round(time.Second),
-		})
-		pause(phase, time.Second)
-	}
-}
-
-func pause(ctx context.Context, length time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(length):
-	}
+	watching, stop := context.WithTimeout(ctx, length)
+	defer stop()
+	wait.UntilWithContext(watching, show, time.Second)
+	cancel()
+	running.Wait()
+	return newReport(w.evidence(), setup, query, w.notes())
 }
 
 // kindWatch is the state of one kind.
@@ -141,34 +110,38 @@ func (w *watcher) run(ctx context.Context, kind schema.GroupKind, listed func())
 		}
 	}
 	switch {
-	case err == nil:
 	case ctx.Err() != nil || apierrors.IsMethodNotSupported(err): // such a kind is computed, not stored
-		return
 	case apierrors.IsForbidden(err):
 		w.noteGap("Passed over, since you may not list and watch them", kind)
-		return
-	default:
+	case err != nil:
 		w.noteGap("Passed over, since the API server failed to serve them", kind)
-		return
+	default:
+		w.kinds.Add(1)
+		listed()
+		k.follow(ctx, events)
 	}
-	w.kinds.Add(1)
-	listed()
-	for {
-		if err == nil {
-			err = k.follow(events)
+}
+
+// follow opens the watch again whenever it ends.
+func (k *kindWatch) follow(ctx context.Context, events watch.Interface) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		var err error
+		if events == nil {
+			events, err = k.open(ctx)
 		}
-		pause(ctx, retryPause)
-		if ctx.Err() != nil {
-			return
+		isOpen := err == nil
+		if isOpen {
+			err = k.read(events)
 		}
-		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
-			k.version = ""
+		events = nil
+		isExpired := apierrors.IsResourceExpired(err) || apierrors.IsGone(err)
+		if isExpired {
+			k.forget()
 		}
-		events, err = k.open(ctx)
-		if err != nil && ctx.Err() == nil {
-			w.noteGap("Writes may have been missed, since the watch broke", kind)
+		if (isExpired || !isOpen) && ctx.Err() == nil {
+			k.noteGap("Writes may have been missed, since the watch broke", k.kind)
 		}
-	}
+	}, time.Second)
 }
 
 // open starts a watch where the last one ended, or else after a list.
@@ -180,7 +153,6 @@ func (k *kindWatch) open(ctx context.Context) (watch.Interface, error) {
 	}
 	events, err := k.client.Watch(ctx, metav1.ListOptions{ResourceVersion: k.version, AllowWatchBookmarks: true})
 	if apierrors.IsForbidden(err) {
-		k.version = ""
 		k.forget()
 	}
 	return events, err
@@ -188,7 +160,7 @@ func (k *kindWatch) open(ctx context.Context) (watch.Interface, error) {
 
 func (k *kindWatch) forget() {
 	k.objects.Add(-int64(len(k.owners)))
-	k.owners = map[types.UID][]owner{}
+	k.owners, k.version = map[types.UID][]owner{}, ""
 }
 
 func (k *kindWatch) list(ctx context.Context) error {
@@ -213,7 +185,7 @@ func (k *kindWatch) list(ctx context.Context) error {
 	}
 }
 
-func (k *kindWatch) follow(events watch.Interface) error {
+func (k *kindWatch) read(events watch.Interface) error {
 	defer events.Stop()
 	for event := range events.ResultChan() {
 		object, ok := event.Object.(*metav1.PartialObjectMetadata)
@@ -233,29 +205,9 @@ func (k *kindWatch) follow(events watch.Interface) error {
 			before, after := k.owners[object.UID], ownersOf(object)
 			k.owners[object.UID] = after
 			for _, lost := range compare(before, after) {
-				k.tally.add(k.kind, object, lost)
+				k.add(k.kind, object, lost)
 			}
 		}
 	}
 	return nil
-}
-
-func (w *watcher) noteGap(gap string, kind schema.GroupKind) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.gaps[gap] = union(w.gaps[gap], kind.Kind)
-}
-
-func (w *watcher) notes() (notes []string) {
-	for _, gap := range slices.Sorted(maps.Keys(w.gaps)) {
-		kinds, more := w.gaps[gap], ""
-		if len(kinds) > maxKindsNamed {
-			kinds, more = kinds[:maxKindsNamed], fmt.Sprintf(" and %d more", len(kinds)-maxKindsNamed)
-		}
-		notes = append(notes, fmt.Sprintf("%s: %s%s.", gap, strings.Join(kinds, ", "), more))
-	}
-	if w.tally.isFull {
-		notes = append(notes, "There were too many different losses to count them all; -n narrows the watch.")
-	}
-	return notes
 }
