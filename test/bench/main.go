@@ -51,11 +51,11 @@ type bench struct {
 
 var sections = map[string]func(*bench){
 	"review": reviewSection, "apiserver": apiServerSection, "policies": policiesSection,
-	"reconciler": reconcilerSection, "cli": cliSection, "fights": fightsSection,
+	"reconciler": reconcilerSection, "cli": cliSection, "fights": fightsSection, "audit": auditSection,
 }
 
 func main() {
-	only := flag.String("only", "review,apiserver,fights,policies,reconciler,cli", "the sections to run")
+	only := flag.String("only", "review,apiserver,fights,policies,reconciler,cli,audit", "the sections to run")
 	isQuick := flag.Bool("quick", false, "check the answers with tiny counts; the figures mean nothing")
 	saveTo := flag.String("save", "", "folder to which the review section saves the reviews that it captures")
 	flag.Parse()
