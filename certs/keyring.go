@@ -2,19 +2,30 @@ package certs
 
 import (
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"time"
 
 	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
 )
 
 const (
 	nextCertFile = "next.crt"
 	nextKeyFile  = "next.key"
 
+	lifetime = 365 * 24 * time.Hour
+	// backdate lets an API server whose clock is behind accept a new certificate.
+	backdate = time.Hour
 	// recheck caps a wait, since timers stand still while a machine sleeps and certificates age regardless.
 	recheck = time.Hour
 )
@@ -137,4 +148,44 @@ func unexpired(bundle []byte, now time.Time) []byte {
 		}
 	}
 	return kept
+}
+
+// issued is a pair and the CA that signed it, in PEM.
+type issued struct{ ca, cert, key []byte }
+
+// issue signs one certificate with a new CA and forgets the CA's key, so nothing else can be signed in its name.
+func issue(host string, now time.Time) (issued, error) {
+	caKey, caErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err := errors.Join(caErr, err); err != nil {
+		return issued{}, err
+	}
+	ca := &x509.Certificate{
+		Subject:               pkix.Name{CommonName: "holdfast CA " + now.UTC().Format(time.RFC3339)},
+		NotBefore:             now.Add(-backdate),
+		NotAfter:              now.Add(lifetime),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign,
+	}
+	leaf := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: "holdfast"},
+		NotBefore:   ca.NotBefore,
+		NotAfter:    ca.NotAfter,
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	if ip := net.ParseIP(host); ip != nil {
+		leaf.IPAddresses = []net.IP{ip}
+	} else {
+		leaf.DNSNames = []string{host}
+	}
+	caDER, caErr := x509.CreateCertificate(rand.Reader, ca, ca, caKey.Public(), caKey)
+	leafDER, leafErr := x509.CreateCertificate(rand.Reader, leaf, ca, key.Public(), caKey)
+	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
+	return issued{ca: encodePEM(caDER), cert: encodePEM(leafDER), key: keyPEM}, errors.Join(caErr, leafErr, err)
+}
+
+func encodePEM(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: certutil.CertificateBlockType, Bytes: der})
 }

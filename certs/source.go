@@ -6,7 +6,11 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -106,4 +110,33 @@ func verify(pair *tls.Certificate, bundle []byte, now time.Time) error {
 		return fmt.Errorf("ca.crt does not vouch for tls.crt: %w", err)
 	}
 	return nil
+}
+
+// FromDir serves tls.crt and tls.key from dir, and reloads them when they change. ca.crt may be absent.
+// A new pair that is broken, out of date or not signed by ca.crt leaves the last good one serving.
+//
+// It polls: controller-runtime's watcher would miss a change to ca.crt, or to the chain after the leaf.
+func FromDir(dir string) (*Source, error) {
+	s := &Source{}
+	load := func(lastBundle []byte) error {
+		pair, err := tls.LoadX509KeyPair(filepath.Join(dir, certFile), filepath.Join(dir, keyFile))
+		bundle, caErr := os.ReadFile(filepath.Join(dir, caFile))
+		if err == nil && !errors.Is(caErr, fs.ErrNotExist) {
+			err = caErr
+		}
+		// A ca.crt that is being replaced reads as empty or absent, and callers then still trust the last one.
+		if len(bundle) == 0 {
+			bundle = lastBundle
+		}
+		if err == nil {
+			err = verify(&pair, bundle, time.Now())
+		}
+		if err != nil {
+			return fmt.Errorf("certificate in %s: %w", dir, err)
+		}
+		s.serve(&pair, bundle)
+		return nil
+	}
+	s.refresh = func(context.Context) error { return load(s.CABundle()) }
+	return s, load(nil)
 }

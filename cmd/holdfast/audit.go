@@ -44,8 +44,7 @@ which needs nothing installed and only the rights to list and watch. No field's 
 			if cmd.Flags().Changed("watch") && f.watch <= 0 {
 				return errors.New("--watch needs a length of time, such as 60s")
 			}
-			f.query.Names = names
-			f.query.Namespace = f.cluster.namespace
+			f.query.Names, f.query.Namespace = names, f.cluster.namespace
 			found, err := f.look(cmd)
 			if err != nil {
 				return err

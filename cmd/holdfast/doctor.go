@@ -1,7 +1,6 @@
 package main
 
 import (
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,9 +26,8 @@ holdfast's permissions. The round trip is a dry run: nothing is stored. The exit
 			if err != nil {
 				return err
 			}
-			var once sync.Once
 			findings, err := doctor.Await(cmd.Context(), live, patience, func(f *doctor.Finding) {
-				once.Do(func() { cmd.PrintErrf("Waiting up to %s for this to pass: %s\n", patience, f.Detail) })
+				cmd.PrintErrf("Waiting up to %s for this to pass: %s\n", patience, f.Detail)
 			})
 			if err != nil {
 				return err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -11,9 +12,16 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"holdfast.dev/holdfast/api"
+	"holdfast.dev/holdfast/certs"
+	"holdfast.dev/holdfast/internal/cluster"
 	"holdfast.dev/holdfast/internal/registration"
 	"holdfast.dev/holdfast/mutate/policy"
 )
@@ -51,13 +59,8 @@ its CRDs, registers itself, signs its own certificate if given none, and deregis
 			return serve(cmd.Context(), &f, log)
 		},
 	}
-	f.kube.register(cmd.Flags())
-	f.registerServing(cmd.Flags())
-	f.registerSettings(cmd.Flags())
-	return cmd
-}
-
-func (f *serveFlags) registerServing(flags *pflag.FlagSet) {
+	flags := cmd.Flags()
+	f.kube.register(flags)
 	flags.StringVar(&f.listen, "listen", ":9443", "address of the HTTPS server")
 	flags.StringVar(&f.address.URL, "url", "",
 		"run outside the cluster, where the API server reaches --listen at this https URL")
@@ -74,9 +77,7 @@ func (f *serveFlags) registerServing(flags *pflag.FlagSet) {
 	flags.DurationVar(&f.shutdownDelay, "shutdown-delay", 500*time.Millisecond,
 		"how long to keep serving after a signal, while callers move on")
 	flags.TextVar(&f.logLevel, "log-level", slog.LevelInfo, "debug, info, warn or error")
-}
 
-func (f *serveFlags) registerSettings(flags *pflag.FlagSet) {
 	s := &f.settings
 	flags.BoolVar(&s.WarnOnly, "warn-only", false,
 		"change nothing: give every policy, built-ins and the reconciler included, the Warn action")
@@ -95,6 +96,7 @@ func (f *serveFlags) registerSettings(flags *pflag.FlagSet) {
 		"globs on namespaces where an outage refuses no write, besides the platform's own")
 	flags.BoolVar(&f.learn, "learn", true, "learn which field managers each automated user writes as, and record Findings")
 	flags.BoolVar(&f.slowLoops, "slow-loops", true, "delay the writes of an operator that a kept field drives into a loop")
+	return cmd
 }
 
 func (f *serveFlags) check() error {
@@ -131,4 +133,75 @@ func checkBuiltins(flag string, names []string) error {
 		}
 	}
 	return nil
+}
+
+// connection is the server's way to its cluster.
+type connection struct {
+	*kubernetes.Clientset
+	config *rest.Config
+}
+
+// connect fills in where and as whom holdfast runs, and returns once its CRDs are served.
+func connect(ctx context.Context, f *serveFlags) (*connection, error) {
+	kube := f.kube.clientConfig()
+	config, err := kube.ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("finding a cluster: %w", err)
+	}
+	config.UserAgent, config.QPS, config.WarningHandler = api.Name+"/"+version, -1, rest.NoWarnings{}
+	c := &connection{config: config}
+	if c.Clientset, err = kubernetes.NewForConfig(config); err != nil {
+		return nil, err
+	}
+	selfReviews := c.AuthenticationV1().SelfSubjectReviews()
+	self, err := selfReviews.Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("reaching the API server: %w", err)
+	}
+	switch {
+	case f.address.Namespace != "":
+	case f.address.URL != "":
+		f.address.Namespace = metav1.NamespaceSystem
+	default:
+		if f.address.Namespace, _, err = kube.Namespace(); err != nil {
+			return nil, err
+		}
+	}
+	f.settings.OwnUser, f.settings.OwnNamespace = self.Status.UserInfo.Username, f.address.Namespace
+	if f.address.URL != "" {
+		if err := c.install(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return c, cluster.AwaitCRDs(ctx, c.DiscoveryClient)
+}
+
+// install does what the chart would, unless a chart has.
+func (c *connection) install(ctx context.Context) error {
+	existing, err := c.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, api.Name, metav1.GetOptions{})
+	if err == nil {
+		err = registration.CheckOwner(existing)
+	}
+	if err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	client, err := dynamic.NewForConfig(c.config)
+	if err != nil {
+		return err
+	}
+	return cluster.InstallCRDs(ctx, client)
+}
+
+func certificates(ctx context.Context, f *serveFlags, c *connection) (*certs.Source, error) {
+	host := f.address.Service + "." + f.address.Namespace + ".svc"
+	if u, err := url.Parse(f.address.URL); err == nil && u.Host != "" {
+		host = u.Hostname()
+	}
+	switch {
+	case f.certDir != "":
+		return certs.FromDir(f.certDir)
+	case f.certSecret != "":
+		return certs.FromSecret(ctx, c.CoreV1().Secrets(f.address.Namespace), f.certSecret, host)
+	}
+	return certs.SelfSigned(host)
 }

@@ -21,8 +21,6 @@ import (
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
-const dialTimeout = 5 * time.Second
-
 // certificate judges the serving certificate as the API server would: against the registration's CA bundle.
 func (e *exam) certificate(ctx context.Context) {
 	secret, fix := "", "renew the certificate; if its CA has changed, so must ca.crt"
@@ -42,11 +40,11 @@ func (e *exam) certificate(ctx context.Context) {
 			return
 		}
 	}
-	host := e.service() + "." + e.namespace() + ".svc"
+	host := e.service + "." + e.namespace + ".svc"
 	var chain []*x509.Certificate
-	if u := e.url(); u != nil {
-		host = u.Hostname()
-		chain = e.servedChain(ctx, net.JoinHostPort(host, cmp.Or(u.Port(), "443")))
+	if e.url != nil {
+		host = e.url.Hostname()
+		chain = e.servedChain(net.JoinHostPort(host, cmp.Or(e.url.Port(), "443")))
 	} else {
 		chain = e.storedChain(ctx, secret, fix)
 	}
@@ -59,15 +57,6 @@ func (e *exam) certificate(ctx context.Context) {
 func (e *exam) certManager(ctx context.Context, namespace, name, fix string) (secret string) {
 	kind := schema.GroupKind{Group: "cert-manager.io", Kind: "Certificate"}
 	ref := policy.Ref{Kind: kind, Namespace: namespace, Name: name}
-	object, err := e.live.Get(ctx, ref)
-	if e.unreadable(ref.String(), err) {
-		return ""
-	}
-	if object == nil {
-		e.report(Fail, "%s does not exist", ref).
-			advise("install cert-manager and run helm upgrade, or set tls.mode=selfSigned")
-		return ""
-	}
 	var certificate struct {
 		Spec struct {
 			SecretName string `json:"secretName"`
@@ -78,13 +67,17 @@ func (e *exam) certManager(ctx context.Context, namespace, name, fix string) (se
 			RenewalTime metav1.Time        `json:"renewalTime"`
 		} `json:"status"`
 	}
-	err = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &certificate)
-	if e.unreadable(ref.String(), err) {
-		return ""
+	object, err := e.live.Get(ctx, ref)
+	if object != nil && err == nil {
+		err = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &certificate)
 	}
 	status := certificate.Status
 	expiry := day(status.NotAfter.Time)
 	switch ready := meta.FindStatusCondition(status.Conditions, "Ready"); {
+	case e.unreadable(ref.String(), err):
+	case object == nil:
+		e.report(Fail, "%s does not exist", ref).
+			advise("install cert-manager and run helm upgrade, or set tls.mode=selfSigned")
 	case ready == nil:
 		e.report(Fail, "cert-manager has not acted on %s", ref).forNow().advise(fix)
 	case ready.Status != metav1.ConditionTrue:
@@ -100,16 +93,16 @@ func (e *exam) certManager(ctx context.Context, namespace, name, fix string) (se
 	return certificate.Spec.SecretName
 }
 
-func (e *exam) servedChain(ctx context.Context, address string) []*x509.Certificate {
+func (e *exam) servedChain(address string) []*x509.Certificate {
 	// Nothing is sent. The chain is fetched in order to be judged, and a bad one explained.
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: &tls.Config{InsecureSkipVerify: true}}
-	conn, err := dialer.DialContext(ctx, "tcp", address)
+	dialer := &net.Dialer{Timeout: 5 * time.Second}
+	conn, err := tls.DialWithDialer(dialer, "tcp", address, &tls.Config{InsecureSkipVerify: true})
 	if err != nil {
 		e.report(Skip, "it cannot be fetched from here: %v", err)
 		return nil
 	}
 	defer func() { _ = conn.Close() }()
-	return conn.(*tls.Conn).ConnectionState().PeerCertificates
+	return conn.ConnectionState().PeerCertificates
 }
 
 func (e *exam) storedChain(ctx context.Context, name, fix string) []*x509.Certificate {
@@ -118,8 +111,8 @@ func (e *exam) storedChain(ctx context.Context, name, fix string) []*x509.Certif
 		e.report(Skip, "the Secret that holds it is not known")
 		return nil
 	}
-	what := "the Secret " + e.namespace() + "/" + name
-	secret, err := e.live.Clients.CoreV1().Secrets(e.namespace()).Get(ctx, name, metav1.GetOptions{})
+	what := "the Secret " + e.namespace + "/" + name
+	secret, err := e.live.Clients.CoreV1().Secrets(e.namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		e.report(Fail, "%s does not exist", what).advise("create it, or run helm upgrade to put it back")
 		return nil

@@ -3,19 +3,25 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/cli/store"
+	"holdfast.dev/holdfast/internal/registration"
 )
 
 // Status is the result of a check.
@@ -57,6 +63,7 @@ type Report struct {
 
 // exam is one run of the checks.
 type exam struct {
+	place
 	live  *store.Live
 	setup *store.Setup
 	now   time.Time
@@ -68,14 +75,48 @@ type exam struct {
 	findings []*Finding
 }
 
-// recheckGap spaces the runs of Await.
-const recheckGap = 500 * time.Millisecond
+// place is where holdfast runs.
+type place struct {
+	namespace, service string
+	// url is that of a server outside the cluster, or nil. It leaves out the path, which holds a token.
+	url *url.URL
+	// inCluster: it runs as pods. That shows while the registration has no entries, too.
+	inCluster bool
+	// address and seeLogs are for the report.
+	address, seeLogs string
+}
+
+func locate(setup *store.Setup) place {
+	r := cmp.Or(setup.Registration, &admissionv1.MutatingWebhookConfiguration{})
+	p := place{
+		namespace: cmp.Or(setup.Settings.OwnNamespace, r.Annotations["meta.helm.sh/release-namespace"], api.Name),
+		service:   api.Name,
+		inCluster: setup.Registration != nil && registration.CheckOwner(r) != nil,
+		seeLogs:   "check that holdfast serve is running, and see its log",
+	}
+	var config admissionv1.WebhookClientConfig
+	if len(r.Webhooks) > 0 {
+		config = r.Webhooks[0].ClientConfig // it is the same for every entry, but for its path
+	}
+	if config.Service != nil {
+		p.namespace, p.service = config.Service.Namespace, config.Service.Name
+	}
+	p.address = "the Service " + p.namespace + "/" + p.service
+	if u, err := url.Parse(ptr.Deref(config.URL, "")); err == nil && u.Host != "" {
+		p.url = &url.URL{Scheme: u.Scheme, Host: u.Host}
+		p.address, p.inCluster = p.url.String(), false
+	}
+	if p.inCluster {
+		p.seeLogs = "see kubectl --namespace " + p.namespace + " logs deployment/" + api.Name
+	}
+	return p
+}
 
 // Await examines an installation until it has settled, or shows a fault that will not pass by itself, or patience
-// runs out. Before each further run it tells waiting what for.
+// runs out. Before the second run it tells waiting what for.
 func Await(ctx context.Context, live *store.Live, patience time.Duration, waiting func(*Finding)) (Report, error) {
 	deadline := time.Now().Add(patience)
-	for {
+	for run := 0; ; run++ {
 		setup, err := store.ReadSetup(ctx, live)
 		if err != nil {
 			return Report{}, err
@@ -86,23 +127,21 @@ func Await(ctx context.Context, live *store.Live, patience time.Duration, waitin
 		if unsettled < 0 || broken || !time.Now().Before(deadline) {
 			return report, nil
 		}
-		waiting(report.Findings[unsettled])
-		select {
-		case <-ctx.Done():
-			return report, nil
-		case <-time.After(recheckGap):
+		if run == 0 {
+			waiting(report.Findings[unsettled])
 		}
+		time.Sleep(time.Second / 2)
 	}
 }
 
 // examine runs every check that the installation's state allows.
 func examine(ctx context.Context, live *store.Live, setup *store.Setup) Report {
-	e := &exam{live: live, setup: setup, now: time.Now()}
+	e := &exam{place: locate(setup), live: live, setup: setup, now: time.Now()}
 	e.lease = sync.OnceValues(func() (*coordinationv1.Lease, error) {
-		return live.Clients.CoordinationV1().Leases(e.namespace()).Get(ctx, api.Name, metav1.GetOptions{})
+		return live.Clients.CoordinationV1().Leases(e.namespace).Get(ctx, api.Name, metav1.GetOptions{})
 	})
 	e.deployment = sync.OnceValues(func() (*appsv1.Deployment, error) {
-		return live.Clients.AppsV1().Deployments(e.namespace()).Get(ctx, api.Name, metav1.GetOptions{})
+		return live.Clients.AppsV1().Deployments(e.namespace).Get(ctx, api.Name, metav1.GetOptions{})
 	})
 	run := func(name string, check func(context.Context)) {
 		e.check = name
@@ -138,4 +177,54 @@ func (e *exam) unreadable(what string, err error) bool {
 		e.report(Fail, "reading %s: %v", what, err).advise("check the connection to the cluster, and run this again")
 	}
 	return err != nil
+}
+
+const (
+	configuration = "the MutatingWebhookConfiguration " + api.Name
+	// switchOff needs no running server, and removing the annotation undoes it.
+	switchOff = "kubectl patch mutatingwebhookconfiguration " + api.Name +
+		` --type merge -p '{"metadata": {"annotations": {"` + api.DisabledKey + `": "true"}}, "webhooks": null}'`
+	allowWrite = "remove what refuses the write, such as an admission policy or a missing permission; " +
+		"the server keeps trying"
+)
+
+func (e *exam) registration(context.Context) {
+	settings := e.setup.Settings
+	switch e.setup.State {
+	case store.Unknown:
+		e.report(Skip, "you may not read %s, so only the round trip is tried", configuration)
+	case store.Absent:
+		e.report(Fail, "%s does not exist, so no write is protected", configuration).
+			advise("install the chart, or run helm upgrade to put it back; outside a cluster, run holdfast serve --url")
+	case store.Off:
+		e.report(Fail, "holdfast is switched off by the annotation %s", api.DisabledKey).
+			advise("kubectl annotate mutatingwebhookconfiguration " + api.Name + " " + api.DisabledKey + "-")
+	case store.Idle:
+		e.report(Fail, "%s has no entries, so no write is protected", configuration).forNow().
+			advise("a running server fills them in, unless every policy is off: " + e.seeLogs)
+	case store.Active:
+		e.report(OK, "the API server sends writes to %s", e.address)
+		if settings.WarnOnly {
+			e.report(Warn, "holdfast only warns: it keeps and syncs nothing").
+				advise("when its warnings look right, set warnOnly=false in the chart, or drop --warn-only")
+		}
+		if len(settings.Namespaces) > 0 {
+			e.report(OK, "it is limited to the namespaces %s", strings.Join(settings.Namespaces, ", "))
+		}
+		// This goes by the server's own record, since this program may be of another version.
+		if edited, known := registration.WasEdited(e.setup.Registration); !known {
+			e.report(Skip, "the server has left no digest of its entries, so an edit of them would not show")
+		} else if edited {
+			e.report(Fail, "its entries have been edited, and not repaired").forNow().
+				advise("the leader puts them back if it can: " + e.seeLogs)
+		}
+	}
+	if e.setup.Registration == nil {
+		return
+	}
+	// The check of the replicas reports a Lease that cannot be read.
+	if lease, err := e.lease(); err == nil && registration.FailureOf(lease) != "" {
+		e.report(Fail, "the server cannot keep it in step: %s", registration.FailureOf(lease)).
+			forNow().advise(allowWrite)
+	}
 }
