@@ -8,7 +8,6 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -16,7 +15,6 @@ import (
 	"holdfast.dev/holdfast/internal/cli/manifest"
 	"holdfast.dev/holdfast/internal/cli/model"
 	"holdfast.dev/holdfast/internal/cli/store"
-	"holdfast.dev/holdfast/mutate/policy"
 )
 
 type previewFlags struct {
@@ -124,20 +122,27 @@ func (f *previewFlags) run(cmd *cobra.Command) error {
 	if err := f.check(); err != nil {
 		return err
 	}
-	debug.SetGCPercent(200) // most of what the run allocates is the parser's garbage
-	in, err := f.read(cmd)
+	debug.SetGCPercent(300) // little stays live, and the parser makes much garbage
+	reader := &manifest.Reader{Stdin: cmd.InOrStdin()}
+	manifests, manifestsErr := reader.Read(f.files...)
+	if manifestsErr == nil && len(manifests) == 0 {
+		manifestsErr = fmt.Errorf("no object found in %s", strings.Join(f.files, ", "))
+	}
+	stored, storedErr := reader.Read(f.stored...)
+	policies, policiesErr := reader.ReadPolicies(f.policies...)
+	sayPassedOver(cmd, reader)
+	if err := errors.Join(manifestsErr, storedErr, policiesErr); err != nil {
+		return err
+	}
+	cluster, err := f.open(cmd.Context(), stored, manifests)
 	if err != nil {
 		return err
 	}
-	cluster, err := f.open(cmd.Context(), in)
+	setup, err := store.ReadSetup(cmd.Context(), cluster, policies...)
 	if err != nil {
 		return err
 	}
-	setup, err := store.ReadSetup(cmd.Context(), cluster, in.policies...)
-	if err != nil {
-		return err
-	}
-	preview, err := inspect.PreviewWrites(cmd.Context(), setup, f.writer, in.manifests)
+	preview, err := inspect.PreviewWrites(cmd.Context(), setup, f.writer, manifests)
 	if len(preview.Writes) == 0 {
 		return err
 	}
@@ -148,32 +153,10 @@ func (f *previewFlags) run(cmd *cobra.Command) error {
 	return err
 }
 
-type previewInput struct {
-	manifests, stored []manifest.Document
-	policies          []*policy.Policy
-}
-
-func (f *previewFlags) read(cmd *cobra.Command) (in previewInput, err error) {
-	reader := &manifest.Reader{Stdin: cmd.InOrStdin()}
-	var manifestsErr, storedErr, policiesErr error
-	var reading sync.WaitGroup
-	reading.Go(func() { in.manifests, manifestsErr = reader.Read(f.files...) })
-	reading.Go(func() { in.stored, storedErr = reader.Read(f.stored...) })
-	if f.policies != nil {
-		in.policies, policiesErr = reader.ReadPolicies(f.policies...)
-	}
-	reading.Wait()
-	sayPassedOver(cmd, reader)
-	if manifestsErr == nil && len(in.manifests) == 0 {
-		manifestsErr = fmt.Errorf("no object found in %s", strings.Join(f.files, ", "))
-	}
-	return in, errors.Join(manifestsErr, storedErr, policiesErr)
-}
-
 // open returns the files or the cluster. A cluster also names the writer's user, if no flag has.
-func (f *previewFlags) open(ctx context.Context, in previewInput) (store.Store, error) {
+func (f *previewFlags) open(ctx context.Context, stored, manifests []manifest.Document) (store.Store, error) {
 	if f.stored != nil {
-		return store.NewFiles(in.stored, in.manifests, f.cluster.namespace)
+		return store.NewFiles(stored, manifests, f.cluster.namespace)
 	}
 	live, err := f.cluster.connect(ctx)
 	if err != nil {

@@ -41,14 +41,8 @@ The exit code is 0 if all pass, 1 if an outcome differs, and 2 on an error.`,
 			reader := &manifest.Reader{Stdin: cmd.InOrStdin()}
 			scenarios, faults := scenario.Read(reader, paths...)
 			sayPassedOver(cmd, reader)
-			var results []scenario.Result
-			for _, s := range scenarios {
-				result, err := s.Run(cmd.Context())
-				faults = errors.Join(faults, err)
-				if err == nil {
-					results = append(results, result)
-				}
-			}
+			results, err := scenario.RunAll(cmd.Context(), scenarios)
+			faults = errors.Join(faults, err)
 			if results != nil {
 				faults = errors.Join(faults, output.printer(cmd).Scenarios(results))
 			}

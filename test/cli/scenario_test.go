@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -75,10 +76,17 @@ func TestScenariosAgreeWithTheServer(t *testing.T) {
 			}
 			r := replay{T: t, cluster: r.cluster}
 			r.prepare(s)
-			for i, step := range s.Steps {
+			cluster, modelled := s.NewCluster(), map[policy.Ref]*unstructured.Unstructured{}
+			for _, step := range s.Steps {
+				_, _, err := cluster.Write(t.Context(), step)
+				harness.Must(t, err)
+				modelled[untyped.Ref(step.Object)] = nil
+				for ref := range modelled {
+					modelled[ref] = cluster.Get(ref)
+				}
 				before := r.get(step.Object)
-				r.write(step, offline.States[i])
-				harness.Eventually(t, func() error { return r.compare(step, before, offline.States[i]) })
+				r.write(step, modelled)
+				harness.Eventually(t, func() error { return r.compare(step, before, modelled) })
 			}
 		})
 	}
@@ -109,7 +117,9 @@ func (r replay) prepare(s *scenario.Scenario) {
 	}
 	var stored []*unstructured.Unstructured
 	for _, p := range s.Policies {
-		stored = append(stored, admin.ApplyYAML(r, "", string(untyped.JSON(p.Object)))...)
+		text, err := json.Marshal(p.Object)
+		harness.Must(r, err)
+		stored = append(stored, admin.ApplyYAML(r, "", string(text))...)
 	}
 	r.Cleanup(func() {
 		for _, p := range stored {

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,7 +10,7 @@ import (
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/cli/store"
-	"holdfast.dev/holdfast/internal/cli/untyped"
+	"holdfast.dev/holdfast/internal/history"
 	"holdfast.dev/holdfast/mutate"
 	"holdfast.dev/holdfast/mutate/policy"
 )
@@ -59,7 +60,7 @@ func Explain(ctx context.Context, setup *store.Setup, ref policy.Ref) (*Explanat
 	if stored == nil {
 		return nil, fmt.Errorf("%s does not exist", ref)
 	}
-	result, err := setup.Engine.Protected(requestFor(stored), untyped.JSON(stored.Object), known)
+	result, err := setup.Engine.Protected(requestFor(stored), stored.JSON, known)
 	if err != nil {
 		return nil, err
 	}
@@ -132,4 +133,44 @@ func (p Protected) isStrongerThan(other Protected) bool {
 		return p.step > other.step
 	}
 	return p.Pinned && !other.Pinned
+}
+
+// writersOf returns the known users of the fields' owners.
+func (f *facts) writersOf(fields []Protected) map[string][]string {
+	snapshot, ok := f.history().(*history.Snapshot)
+	if !ok {
+		return nil
+	}
+	byManager, writers := snapshot.UsersByManager(), map[string][]string{}
+	for _, field := range fields {
+		if users := byManager[field.Owner]; users != nil {
+			writers[field.Owner] = users
+		}
+	}
+	return writers
+}
+
+// Fight is one that holdfast has ended: it keeps the field against this user's edits.
+type Fight struct {
+	Field string `json:"field"`
+	User  string `json:"user"`
+	// Finding is the object that holds it, as namespace/name.
+	Finding string `json:"finding"`
+}
+
+func (f *facts) endedFights(ref policy.Ref) (fights []Fight) {
+	namespace := cmp.Or(ref.ScopeNamespace(), f.engine.Settings.OwnNamespace)
+	if namespace == "" {
+		return nil
+	}
+	kind := api.Resource{Group: ref.Kind.Group, Kind: ref.Kind.Kind}
+	for _, stored := range f.list(api.GroupVersion.WithKind("Finding").GroupKind(), namespace) {
+		var finding api.Finding
+		f.note(stored.Into(&finding))
+		if finding.Status.EndedFight && finding.Spec.Resource == kind {
+			name := namespace + "/" + finding.Name
+			fights = append(fights, Fight{Field: finding.Spec.Field, User: finding.Spec.User, Finding: name})
+		}
+	}
+	return fights
 }

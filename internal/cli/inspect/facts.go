@@ -2,18 +2,20 @@ package inspect
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/cli/store"
 	"holdfast.dev/holdfast/internal/cli/untyped"
 	"holdfast.dev/holdfast/internal/cluster"
+	"holdfast.dev/holdfast/internal/history"
 	"holdfast.dev/holdfast/mutate"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
@@ -28,15 +30,15 @@ type facts struct {
 	store       store.Store
 	engine      *mutate.Engine
 	projections map[schema.GroupKind]*policy.Projection
-	// written, if set, replaces stored objects with what the previewed writes make of them.
-	written map[policy.Ref]*object
+	// written has what the previewed writes have made of some objects, and comes before the store.
+	written *store.Files
 	*cache
 }
 
 // cache is shared by the facts before the writes and after them.
 type cache struct {
-	objects memo[policy.Ref, *object]
-	lists   memo[policy.Ref, []*object]
+	objects memo[policy.Ref, *untyped.Encoded]
+	lists   memo[policy.Ref, []*untyped.Encoded]
 	scaled  memo[string, map[policy.Ref]bool]
 	// unread has the notes as its keys.
 	unread  sync.Map
@@ -51,14 +53,14 @@ func (m *memo[K, V]) get(key K, compute func() (V, error)) (V, error) {
 }
 
 func newFacts(ctx context.Context, setup *store.Setup) *facts {
-	projections := labelsync.Projections(setup.Engine.Set, setup.Store.Kinds())
-	f := &facts{ctx: ctx, store: setup.Store, engine: setup.Engine, projections: projections, cache: &cache{}}
+	f := &facts{ctx: ctx, store: setup.Store, engine: setup.Engine, written: store.EmptyFiles(nil), cache: &cache{}}
+	f.projections = labelsync.Projections(setup.Engine.Set, setup.Store.Kinds())
 	f.history = sync.OnceValue(f.readHistory)
 	return f
 }
 
 // after returns the facts as they are once some writes have landed.
-func (f facts) after(written map[policy.Ref]*object) *facts {
+func (f facts) after(written *store.Files) *facts {
 	f.written = written
 	return &f
 }
@@ -77,38 +79,43 @@ func (f *facts) notes() (notes []string) {
 	return notes
 }
 
-func (f *facts) get(ref policy.Ref) (*object, error) {
-	if written := f.written[ref]; written != nil {
+func (f *facts) get(ref policy.Ref) (*untyped.Encoded, error) {
+	if written := f.written.Get(ref); written != nil {
 		return written, nil
 	}
-	stored, err := f.objects.get(ref, func() (*object, error) { return f.store.Get(f.ctx, ref) })
+	stored, err := f.objects.get(ref, func() (*untyped.Encoded, error) { return f.store.Find(f.ctx, ref) })
 	f.note(err)
 	return stored, err
 }
 
+// read decodes an object, if there is one.
+func (f *facts) read(ref policy.Ref, into any) {
+	stored, _ := f.get(ref) // there is a note of any error
+	f.note(stored.Into(into))
+}
+
 // list returns a kind's objects in one namespace, or with "" in all.
-func (f *facts) list(kind schema.GroupKind, namespace string) []*object {
-	objects, err := f.lists.get(policy.Ref{Kind: kind, Namespace: namespace}, func() ([]*object, error) {
-		return f.store.List(f.ctx, kind, namespace)
+func (f *facts) list(kind schema.GroupKind, namespace string) []*untyped.Encoded {
+	stored, err := f.lists.get(policy.Ref{Kind: kind, Namespace: namespace}, func() ([]*untyped.Encoded, error) {
+		return f.store.FindAll(f.ctx, kind, namespace)
 	})
 	f.note(err)
-	objects = slices.DeleteFunc(slices.Clone(objects), func(o *object) bool { return f.written[untyped.Ref(o)] != nil })
-	for ref, written := range f.written {
-		if ref.Kind == kind && (namespace == "" || ref.Namespace == namespace) {
-			objects = append(objects, written)
+	all, _ := f.written.FindAll(f.ctx, kind, namespace) // files do not fail
+	for _, o := range stored {
+		if f.written.Get(o.Ref) == nil {
+			all = append(all, o)
 		}
 	}
-	slices.SortFunc(objects, func(a, b *object) int { return untyped.Ref(a).Compare(untyped.Ref(b)) })
-	return objects
+	slices.SortFunc(all, func(a, b *untyped.Encoded) int { return a.Ref.Compare(b.Ref) })
+	return all
 }
 
 // project returns the part of an object that sync reads, or nil if it reads none.
-func (f *facts) project(o *object) *labelsync.Object {
-	kind := untyped.Ref(o).Kind
-	if f.projections[kind] == nil {
+func (f *facts) project(o *untyped.Encoded) *labelsync.Object {
+	if o == nil || f.projections[o.Ref.Kind] == nil {
 		return nil
 	}
-	projected, err := labelsync.Project(f.projections[kind], kind, untyped.JSON(o.Object))
+	projected, err := labelsync.Project(f.projections[o.Ref.Kind], o.Ref.Kind, o.JSON)
 	f.note(err)
 	return projected
 }
@@ -118,11 +125,9 @@ func (f *facts) NamespaceLabels(name string) map[string]string {
 	if name == "" {
 		return nil
 	}
-	labels := map[string]string{corev1.LabelMetadataName: name}
-	if namespace, _ := f.get(policy.Ref{Kind: untyped.NamespaceKind, Name: name}); namespace != nil {
-		maps.Copy(labels, namespace.GetLabels())
-	}
-	return labels
+	var namespace metav1.PartialObjectMetadata
+	f.read(policy.Ref{Kind: policy.NamespaceKind, Name: name}, &namespace)
+	return labels.Merge(labels.Set{corev1.LabelMetadataName: name}, namespace.Labels)
 }
 
 // Autoscaled implements mutate.Facts.
@@ -131,7 +136,7 @@ func (f *facts) Autoscaled(ref policy.Ref) bool {
 		targets := map[policy.Ref]bool{}
 		for _, stored := range f.list(autoscalerKind, ref.Namespace) {
 			var autoscaler autoscalingv1.HorizontalPodAutoscaler // every version has the same reference
-			f.note(runtime.DefaultUnstructuredConverter.FromUnstructured(stored.Object, &autoscaler))
+			f.note(stored.Into(&autoscaler))
 			targets[cluster.ScaleTarget(&autoscaler)] = true
 		}
 		return targets, nil
@@ -142,10 +147,7 @@ func (f *facts) Autoscaled(ref policy.Ref) bool {
 // Find implements labelsync.Cluster.
 func (f *facts) Find(ref policy.Ref) (*labelsync.Object, error) {
 	found, err := f.get(ref)
-	if found == nil {
-		return nil, err
-	}
-	return f.project(found), nil
+	return f.project(found), err
 }
 
 // FindController implements labelsync.Controllers.
@@ -157,10 +159,37 @@ func (f *facts) FindController(controller labelsync.Controller) (*labelsync.Obje
 	if found == nil {
 		return nil, nil
 	}
-	return labelsync.Project(labelsync.SelectorProjection(), controller.Kind, untyped.JSON(found.Object))
+	return labelsync.Project(labelsync.SelectorProjection(), controller.Kind, found.JSON)
 }
 
 // AwaitController implements labelsync.Controllers.
 func (f *facts) AwaitController(controller labelsync.Controller) (*labelsync.Object, error) {
 	return f.FindController(controller)
+}
+
+// readHistory returns what the store's server has learned.
+func (f *facts) readHistory() mutate.History {
+	own := f.engine.Settings.OwnNamespace
+	if own == "" || f.engine.Settings.NoLearning {
+		return mutate.NoHistory{}
+	}
+	data := func(name string) map[string]string {
+		var stored corev1.ConfigMap
+		f.read(policy.Ref{Kind: schema.GroupKind{Kind: "ConfigMap"}, Namespace: own, Name: name}, &stored)
+		return stored.Data
+	}
+	status := func(ref policy.Ref) api.FindingStatus {
+		var finding api.Finding
+		f.read(ref, &finding)
+		return finding.Status
+	}
+	return history.NewSnapshot(data(history.WritersName), data(history.SettersName), own, status)
+}
+
+// historyOf spares reading it for a person, of whom nothing is learned.
+func (f *facts) historyOf(user string) mutate.History {
+	if !f.engine.AutomatedUsers.Match(user) {
+		return mutate.NoHistory{}
+	}
+	return f.history()
 }

@@ -6,11 +6,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	kuberuntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/workqueue"
 
 	"holdfast.dev/holdfast/internal/cli/manifest"
@@ -70,8 +73,8 @@ type Object struct {
 	Name       string `json:"name"`
 }
 
-func objectOf(o *object) Object {
-	return Object{APIVersion: o.GetAPIVersion(), Kind: o.GetKind(), Namespace: o.GetNamespace(), Name: o.GetName()}
+func objectOf(o *untyped.Encoded) Object {
+	return Object{APIVersion: o.APIVersion, Kind: o.Ref.Kind.Kind, Namespace: o.Ref.Namespace, Name: o.Ref.Name}
 }
 
 // String gives "Kind namespace/name".
@@ -89,7 +92,7 @@ type job struct {
 	manifest.Document
 	write Write
 	// result is the object that would be stored, if sync reads it.
-	result *object
+	result *untyped.Encoded
 	err    error
 }
 
@@ -108,109 +111,136 @@ func PreviewWrites(ctx context.Context, setup *store.Setup, writer model.Writer,
 	}
 	jobs, refs := make([]job, len(manifests)), make([]policy.Ref, len(manifests))
 	for i, d := range manifests {
-		jobs[i] = job{Document: d, err: setNamespace(setup.Store, d.Object)}
-		refs[i] = untyped.Ref(d.Object)
+		jobs[i] = job{Document: d, err: setNamespace(setup.Store, d.Encoded)}
+		refs[i] = d.Ref
 	}
 	known := newFacts(ctx, setup)
 	before := newPlans(known, refs...)
 	workqueue.ParallelizeUntil(ctx, workers, len(jobs), func(i int) {
 		if j := &jobs[i]; j.err == nil {
-			j.err = j.run(ctx, setup, writer, before)
-			if j.err != nil && isSecret(refs[i]) {
-				j.err = withoutValues(j.err)
-			}
+			j.err = j.run(setup.State, writer, before)
+			j.hideSecret()
 		}
 	})
 
-	written := map[policy.Ref]*object{}
-	for i, j := range jobs {
+	written := store.EmptyFiles(nil)
+	for _, j := range jobs {
 		if j.result != nil {
-			written[refs[i]] = j.result
+			written.Put(manifest.Document{Encoded: j.result})
 		}
 	}
 	after, listed := newPlans(known.after(written), refs...), map[policy.Ref]bool{}
 	faults := []error{ctx.Err()}
-	for i, j := range jobs {
+	for _, j := range jobs {
 		if j.err != nil {
 			cause, _, _ := strings.Cut(j.err.Error(), "\n") // the API server may append a diff of its Go types
-			faults = append(faults, j.Errorf("%s: %s", strings.TrimSpace(refs[i].String()), cause))
+			faults = append(faults, j.Errorf("%s: %s", strings.TrimSpace(j.Ref.String()), cause))
 			continue
 		}
-		j.write.Changes = append(j.write.Changes, after.followUps(refs[i], before, listed)...)
+		j.write.Changes = append(j.write.Changes, after.followUps(j.Ref, before, listed)...)
 		preview.Writes = append(preview.Writes, j.write)
 	}
 	preview.Notes = append(preview.Notes, known.notes()...)
 	return preview, errors.Join(faults...)
 }
 
-func setNamespace(s store.Store, manifest *object) error {
+// setNamespace sets it in the Ref only, and leaves the JSON to whoever decodes that.
+func setNamespace(s store.Store, manifest *untyped.Encoded) error {
 	namespace, err := s.NamespaceOf(manifest)
 	if err != nil {
 		return err
 	}
-	if manifest.GetName() == "" && manifest.GetGenerateName() == "" {
+	if manifest.Ref.Name == "" && manifest.Decode().GetGenerateName() == "" {
 		return errors.New("metadata.name is missing, or is not a string")
 	}
-	manifest.SetNamespace(namespace)
+	manifest.Ref.Namespace = namespace
 	return nil
 }
 
 // run takes a manifest through the API server, or the model of one, and then through the engine.
-func (j *job) run(ctx context.Context, setup *store.Setup, writer model.Writer, before *plans) error {
-	run, err := setup.Store.DryRun(ctx, j.Object, writer, setup.State)
+func (j *job) run(holdfast store.State, writer model.Writer, before *plans) error {
+	known, manifest := before.facts, j.Decode()
+	manifest.SetNamespace(j.Ref.Namespace)
+	run, err := known.store.DryRun(known.ctx, manifest, writer, holdfast)
 	if err != nil {
 		return err
 	}
-	review, err := newReview(run)
+	a, err := before.admit(run, known.historyOf(writer.User))
 	if err != nil {
 		return err
 	}
-	defer review.Release()
-	decided, err := before.decide(review)
-	if err != nil {
-		return err
+	defer a.review.Release()
+	j.write = Write{
+		Object: objectOf(j.Encoded), Position: j.String(), Type: a.Write, Changes: changesOf(a.Outcomes), Notes: a.Notes,
+		Verb: run.Writer.Verb, Writer: run.Writer.Manager,
 	}
-	result := run.Incoming
-	if decided.Patch != nil {
-		result, err = patched(run.Incoming, decided.Patch)
-	} else {
-		err = run.Refusal
+	w := &j.write
+	result, err := run.Incoming, run.Refusal
+	if a.Patch != nil {
+		result, err = a.applyBare(run.Incoming)
 	}
 	if err == nil && run.Refusal != nil {
-		j.write.Refusal = invalidFields(run.Refusal)
+		w.Refusal = invalidFields(run.Refusal)
 		result, err = run.Retry(result)
 	}
 	if err != nil {
 		return err
 	}
-
-	w := &j.write
-	w.Object = objectOf(j.Object)
-	w.Position = j.String()
-	w.Verb = run.Writer.Verb
-	w.Assumed = writer.Verb == "" && run.Stored != nil
-	w.Writer = run.Writer.Manager
-	if writer.Unnamed && decided.Outcomes != nil && decided.Writer != writer.Manager {
-		w.TakenFor = cmp.Or(decided.Writer, UnknownWriter)
+	if writer.Unnamed && a.Outcomes != nil && a.Writer != writer.Manager {
+		w.TakenFor = cmp.Or(a.Writer, UnknownWriter)
 	}
-	w.Changes = changesOf(decided.Outcomes)
-	w.Notes = decided.Notes
-	if run.Stored == nil {
-		w.Type = mutate.Create
-	} else {
-		w.Type = decided.Write
-		w.Skipped = decided.Skipped
-		w.Changes = append(w.Changes, diff(run.Stored, result, decided.Outcomes, review.Owners().Of)...)
+	if run.Stored != nil {
+		w.Assumed = writer.Verb == ""
+		w.Skipped = a.Skipped
+		w.Changes = append(w.Changes, diff(run.Stored, result, a.Outcomes, a.review.Owners().Of)...)
 		slices.SortStableFunc(w.Changes, byVerdict)
 	}
-	ref := untyped.Ref(j.Object)
-	if isSecret(ref) {
-		for i := range w.Changes {
-			w.Changes[i].mask()
-		}
-	}
-	if before.facts.projections[ref.Kind] != nil || ref.Kind == untyped.NamespaceKind {
-		j.result = result
+	if known.projections[j.Ref.Kind] != nil || j.Ref.Kind == policy.NamespaceKind {
+		j.result = untyped.Encode(result)
 	}
 	return nil
+}
+
+func (j *job) hideSecret() {
+	if j.Ref.Kind != policy.SecretKind {
+		return
+	}
+	for i := range j.write.Changes {
+		j.write.Changes[i].mask()
+	}
+	if j.err != nil {
+		j.err = withoutValues(j.err)
+	}
+}
+
+// withoutValues returns what can be said of an error about a Secret, whose text might quote a value.
+func withoutValues(err error) error {
+	const withheld = "details are withheld, since they may quote a value"
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	switch {
+	case errors.Is(err, model.ErrStringData), kuberuntime.IsStrictDecodingError(err):
+		return err
+	case !ok:
+		return errors.New("it is not a valid Secret, or cannot be read; " + withheld)
+	case apierrors.IsConflict(err), apierrors.IsUnauthorized(err),
+		strings.Contains(status.Error(), " is forbidden: User "):
+		return err
+	}
+	return fmt.Errorf("the API server refuses it (%s); %s", invalidFields(err), withheld)
+}
+
+// invalidFields sums up a refusal by the fields at fault. The API server's own text quotes their values.
+func invalidFields(err error) string {
+	var fields []string
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && status.ErrStatus.Details != nil {
+		for _, cause := range status.ErrStatus.Details.Causes {
+			if cause.Field != "" && !slices.Contains(fields, cause.Field) {
+				fields = append(fields, cause.Field)
+			}
+		}
+	}
+	if fields == nil {
+		return cmp.Or(string(apierrors.ReasonForError(err)), "no reason given")
+	}
+	return "invalid " + strings.Join(fields, ", ")
 }

@@ -75,7 +75,7 @@ func (f *facts) withTargets(objects []policy.Ref) []policy.Ref {
 
 // sources returns a policy's sources in the namespaces of those objects that it reads.
 // A cluster-scoped object, such as a Release, may be looked up from any.
-func (f *facts) sources(p *policy.Policy, objects []policy.Ref) (sources []*object) {
+func (f *facts) sources(p *policy.Policy, objects []policy.Ref) (sources []*untyped.Encoded) {
 	needs := labelsync.Needs(p, f.store.Kinds())
 	namespaces := map[string]bool{}
 	for _, ref := range objects {
@@ -91,11 +91,11 @@ func (f *facts) sources(p *policy.Policy, objects []policy.Ref) (sources []*obje
 		return nil
 	}
 	kind := p.Sync.Source
-	if namespaces[""] || (kind != untyped.NamespaceKind && !f.store.Kinds()[kind].Namespaced) {
+	if namespaces[""] || (kind != policy.NamespaceKind && !f.store.Kinds()[kind].Namespaced) {
 		return f.list(kind, "")
 	}
 	for _, name := range slices.Sorted(maps.Keys(namespaces)) {
-		if kind != untyped.NamespaceKind {
+		if kind != policy.NamespaceKind {
 			sources = append(sources, f.list(kind, name)...)
 		} else if namespace, _ := f.get(policy.Ref{Kind: kind, Name: name}); namespace != nil {
 			sources = append(sources, namespace)
@@ -112,7 +112,7 @@ func (p *plans) targets(plan *labelsync.Plan) []policy.Ref {
 		case need.Role != labelsync.TargetRole:
 		case plan.WholeNamespace:
 			for _, target := range p.facts.list(need.Kind, plan.Source.Name) {
-				targets = append(targets, untyped.Ref(target))
+				targets = append(targets, target.Ref)
 			}
 		case plan.Policy.Sync.ReferencedBy != nil:
 			within := policy.Ref{Kind: need.Kind}
@@ -215,7 +215,7 @@ func (l *Link) add(target policy.Ref, p *policy.Policy, plan *labelsync.Plan, c 
 		c.Source = plan.Source.String()
 	}
 	looksUpSecret := slices.ContainsFunc(p.Sync.Lookups, func(l policy.Lookup) bool { return l.Kind == policy.SecretKind })
-	if isSecret(target) || p.Sync.Source == policy.SecretKind || looksUpSecret {
+	if target.Kind == policy.SecretKind || p.Sync.Source == policy.SecretKind || looksUpSecret {
 		c.mask()
 	}
 	l.Fields = append(l.Fields, c)

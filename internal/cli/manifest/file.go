@@ -7,29 +7,31 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"holdfast.dev/holdfast/api"
+	"holdfast.dev/holdfast/internal/cli/untyped"
 )
 
 // file collects the objects and faults of one file.
 type file struct {
 	name string
-	data []byte
+	text []byte
 	// allowance is the memory that the file's aliases may yet take before they count in aliasedInRun.
 	allowance    int
 	aliasedInRun *atomic.Int64
 
 	documents []Document
 	faults    []error
+	// fatal is an error whether or not the file is a manifest: it cannot be opened, or has too many aliases.
+	fatal error
 	// isManifest is set if any part of the file is a Kubernetes object, or looks meant to be one.
 	isManifest bool
 }
@@ -48,71 +50,90 @@ var typeKey = regexp.MustCompile(`(?im)(^|[{,])[\s"'-]*(apiVersion|kind)["']?\s*
 func (f *file) failUnreadable(line int, message string) {
 	f.fail(line, "%s", message)
 	// Without its zeros, UTF-16 can be searched too.
-	f.isManifest = f.isManifest || typeKey.Match(bytes.ReplaceAll(f.data, []byte{0}, nil))
+	f.isManifest = f.isManifest || typeKey.Match(bytes.ReplaceAll(f.text, []byte{0}, nil))
 }
 
-// parse reads YAML or JSON, in UTF-8, or in UTF-16 with a byte-order mark. It returns only errAliases.
-func (f *file) parse() error {
-	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), f.data)
-	if err != nil {
-		f.failUnreadable(lineAt(text, len(text)), err.Error()+"; save the file as UTF-8")
-		return nil
+// parse reads YAML or JSON.
+func (f *file) parse(p piece) {
+	f.text = p.text
+	f.allowance = aliasedPerByte * len(p.text)
+	add := func(roots []*yaml.Node) {
+		moveDown(roots, p.linesAbove)
+		f.add(roots...)
 	}
-	if roots, ok := parseJSON(text); ok {
-		return f.add(roots...)
+	if roots, ok := parseJSON(p.text); ok {
+		add(roots)
+		return
 	}
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	for {
+	decoder := yaml.NewDecoder(bytes.NewReader(p.text))
+	for f.fatal == nil {
 		var document yaml.Node
 		if err := decoder.Decode(&document); err != nil {
 			if !errors.Is(err, io.EOF) {
-				f.failUnreadable(explainSyntax(text, err))
+				f.failUnreadable(explainSyntax(p.text, err))
 			}
-			return nil
+			return
 		}
-		if err := f.add(document.Content...); err != nil {
-			return err
-		}
+		add(document.Content)
+	}
+}
+
+func moveDown(nodes []*yaml.Node, lines int) {
+	for _, n := range nodes {
+		n.Line += lines
+		moveDown(n.Content, lines)
 	}
 }
 
 // add takes documents, or the items of a list. Empty ones are skipped.
-func (f *file) add(nodes ...*yaml.Node) (err error) {
+func (f *file) add(nodes ...*yaml.Node) {
 	for _, n := range nodes {
-		_, items := member(n, "items")
 		switch {
-		case n.Tag == "!!null":
+		case n.Tag == "!!null" || f.fatal != nil:
 		case n.Kind == yaml.SequenceNode:
-			err = f.add(n.Content...)
+			f.add(n.Content...)
 		case n.Kind != yaml.MappingNode:
 			f.failUnreadable(n.Line, "not a Kubernetes object: expected apiVersion, kind and metadata")
-		case items != nil && strings.HasSuffix(textOf(n, "kind"), "List"):
-			f.isManifest = true
-			err = f.add(items)
+		case isList(n):
+			f.addList(n)
 		case configuresTool(n):
 			f.fail(n.Line, "this %s configures a tool, and is no object of a cluster", textOf(n, "kind"))
 		default:
-			err = f.addObject(n)
-		}
-		if err != nil {
-			return err
+			f.addObject(n)
 		}
 	}
-	return nil
+}
+
+func isList(n *yaml.Node) bool {
+	_, items := member(n, "items")
+	return items != nil && strings.HasSuffix(textOf(n, "kind"), "List")
+}
+
+// addList refuses items that are given twice, as in two Lists that were joined with no --- between them.
+func (f *file) addList(n *yaml.Node) {
+	f.isManifest = true
+	first, items := member(n, "items")
+	f.add(items)
+	for pair := range slices.Chunk(n.Content, 2) {
+		if key := pair[0]; key.Value == first.Value && key != first {
+			f.fail(key.Line, keyTwice, key.Value, first.Line)
+		}
+	}
 }
 
 var kindName = regexp.MustCompile(`^[A-Za-z][-A-Za-z0-9]*$`)
 
-func (f *file) addObject(n *yaml.Node) error {
+func (f *file) addObject(n *yaml.Node) {
 	f.isManifest = f.isManifest || resemblesObject(n)
 	content, err := (&converter{file: f, expanding: map[*yaml.Node]bool{}}).mapping(n)
-	if errors.Is(err, errAliases) {
-		return err
-	}
 	object := &unstructured.Unstructured{Object: content}
 	kind := object.GetKind()
 	version, malformed := schema.ParseGroupVersion(object.GetAPIVersion())
+	d := Document{Position: Position{File: f.name, Line: n.Line}, Encoded: untyped.Encode(object)}
+	namespace := untyped.Map(content, "metadata")["namespace"]
 	switch {
+	case errors.Is(err, errAliases):
+		f.fatal = err
 	case err != nil:
 		f.faults = append(f.faults, err)
 	case kind == "":
@@ -121,15 +142,17 @@ func (f *file) addObject(n *yaml.Node) error {
 		f.fail(n.Line, "%q cannot be a kind: expected letters and digits, as in ConfigMap", kind)
 	case malformed != nil || version.Version == "":
 		f.fail(n.Line, "the %s needs an apiVersion, such as v1 or apps/v1", kind)
+	case namespace != nil && namespace != object.GetNamespace():
+		f.fail(n.Line, "metadata.namespace must be a string; put numbers and booleans in quotes")
+	case d.JSON == nil:
+		f.fail(n.Line, "the %s is nested too deeply", kind)
 	default:
-		d := Document{Position: Position{File: f.name, Line: n.Line}, Object: object}
 		if version.Group == api.GroupVersion.Group && kind != "Finding" {
 			d.node = n
 		}
 		f.documents = append(f.documents, d)
 		f.isManifest = true
 	}
-	return nil
 }
 
 // resemblesObject looks for apiVersion or kind, and for one more of an object's keys. One alone says little:
@@ -181,3 +204,53 @@ func textOf(n *yaml.Node, name string) string {
 	}
 	return ""
 }
+
+var (
+	syntaxError   = regexp.MustCompile(`^(?s)(?:yaml: )?(?:line (\d+): )?(.*)`)
+	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+)
+
+// explainSyntax turns the YAML library's error into the line at fault and a message that names the cause.
+func explainSyntax(text []byte, err error) (line int, message string) {
+	parts := syntaxError.FindStringSubmatch(err.Error())
+	line, _ = strconv.Atoi(parts[1])
+	line, message = max(line, 1), parts[2] // the library names no line for the first
+
+	if anchor := unknownAnchor.FindStringSubmatch(message); anchor != nil {
+		// The anchor's name is left out, since it may be a password.
+		line = lineAt(text, bytes.Index(text, []byte("*"+anchor[1])))
+		return line, "unknown anchor; a value that starts with * needs quotes"
+	}
+	if strings.Contains(message, "control characters") {
+		isRefused := func(r rune) bool { return unicode.IsControl(r) && !strings.ContainsRune("\t\r\n\u0085", r) }
+		return lineAt(text, bytes.IndexFunc(text, isRefused)), message
+	}
+	if tabbed := tabbedLine(text, line, message); tabbed > 0 {
+		return tabbed, "a tab in the indentation; YAML allows only spaces there"
+	}
+	// Text that is pasted from a web page may have these. The library stumbles on that line, or on the next.
+	if at := bytes.Index(text, []byte(":\u00a0")); at >= 0 && slices.Contains([]int{line, line - 1}, lineAt(text, at)) {
+		return lineAt(text, at), "a no-break space after the colon; YAML needs a plain space"
+	}
+	return line, message
+}
+
+// tabbedLine returns the line whose tab caused an error, or 0. Where the library names the tab at all,
+// it gives the line of the value before it. A tab that is indented deeper than that line is part of the value.
+func tabbedLine(text []byte, reported int, message string) int {
+	namesTab := strings.Contains(message, "tab character")
+	if !namesTab && !strings.Contains(message, "cannot start any token") {
+		return 0
+	}
+	lines := bytes.Split(text, []byte("\n"))
+	indent := func(line []byte) int { return len(line) - len(bytes.TrimLeft(line, " -")) }
+	for i := reported - 1; i < len(lines) && (namesTab || i < reported); i++ {
+		depth := indent(lines[i])
+		if depth <= indent(lines[reported-1]) && bytes.HasPrefix(lines[i][depth:], []byte("\t")) {
+			return i + 1
+		}
+	}
+	return 0
+}
+
+func lineAt(text []byte, offset int) int { return bytes.Count(text[:max(offset, 0)], []byte("\n")) + 1 }

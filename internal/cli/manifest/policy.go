@@ -4,14 +4,22 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	kubeyaml "sigs.k8s.io/yaml"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/mutate/policy"
@@ -37,10 +45,10 @@ func (r *Reader) ReadPolicies(paths ...string) (policies []*policy.Policy, err e
 	faults := []error{err}
 	seen := map[string]Position{}
 	for _, d := range documents {
-		if kind := d.Object.GetKind(); kind == ScenarioKind || (d.node == nil && EmptyPolicy(kind) == nil) {
+		if kind := d.Ref.Kind.Kind; kind == ScenarioKind || (d.node == nil && EmptyPolicy(kind) == nil) {
 			continue
 		}
-		name := d.Object.GetKind() + " " + d.Object.GetName()
+		name := d.Ref.Kind.Kind + " " + d.Ref.Name
 		if first, ok := seen[name]; ok {
 			faults = append(faults, d.Errorf("%s is also at %s", name, first))
 		}
@@ -51,7 +59,7 @@ func (r *Reader) ReadPolicies(paths ...string) (policies []*policy.Policy, err e
 			policies = append(policies, compiled)
 		}
 	}
-	if err == nil && len(seen) == 0 {
+	if err == nil && len(seen) == 0 && len(paths) > 0 {
 		return nil, fmt.Errorf("no PreservePolicy or SyncPolicy found in %s", strings.Join(paths, ", "))
 	}
 	return policies, errors.Join(faults...)
@@ -61,19 +69,15 @@ func (r *Reader) ReadPolicies(paths ...string) (policies []*policy.Policy, err e
 type fault struct{ path, text string }
 
 func (d Document) compile() (*policy.Policy, error) {
-	object := EmptyPolicy(d.Object.GetKind())
-	if object == nil || d.Object.GetAPIVersion() != api.GroupVersion.String() {
+	object := EmptyPolicy(d.Ref.Kind.Kind)
+	if object == nil || d.APIVersion != api.GroupVersion.String() {
 		return nil, d.Errorf("%s %s is not a policy: expected apiVersion %s, and kind PreservePolicy or SyncPolicy",
-			d.Object.GetAPIVersion(), d.Object.GetKind(), api.GroupVersion)
-	}
-	schemas, err := policySchemas()
-	if err != nil {
-		return nil, err
+			d.APIVersion, d.Ref.Kind.Kind, api.GroupVersion)
 	}
 	// What does not fit the schema is taken out, so that the rest can be compiled and its faults reported too.
-	content := d.Object.DeepCopy().Object
+	content := d.Decode().Object
 	var misfits pruner
-	misfits.prune(nil, content, schemas[object.PolicyKind()])
+	misfits.prune(nil, content, policySchemas()[object.PolicyKind()])
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(content, object); err != nil {
 		return nil, d.Errorf("%w", err)
 	}
@@ -90,7 +94,7 @@ func (d Document) compile() (*policy.Policy, error) {
 // Check holds a document of holdfast's own to a schema, and reports every fault with its line.
 func (d Document) Check(schema *jsonSchema) error {
 	var misfits pruner
-	misfits.prune(nil, d.Object.DeepCopy().Object, schema)
+	misfits.prune(nil, d.Decode().Object, schema)
 	return d.errorsOf(misfits)
 }
 
@@ -130,4 +134,94 @@ func (d Document) lineOf(path string) int {
 		n, line = value, key.Line
 	}
 	return line
+}
+
+type jsonSchema = apiextensionsv1.JSONSchemaProps
+
+// policySchemas are those that the API server holds each kind of policy to.
+var policySchemas = sync.OnceValue(func() map[string]*jsonSchema {
+	schemas := map[string]*jsonSchema{}
+	files, _ := fs.Glob(api.CRDs, "crds/*.yaml") // they are part of the program
+	for _, file := range files {
+		var crd apiextensionsv1.CustomResourceDefinition
+		text, _ := api.CRDs.ReadFile(file)
+		utilruntime.Must(kubeyaml.Unmarshal(text, &crd))
+		schema := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
+		schema.Properties["metadata"] = metadataSchema()
+		schemas[crd.Spec.Names.Kind] = schema
+	}
+	return schemas
+})
+
+// metadataSchema stands in for the one that a CRD leaves to the API server.
+func metadataSchema() jsonSchema {
+	schema := jsonSchema{Type: "object", Properties: map[string]jsonSchema{}}
+	for name := range (metav1.ObjectMeta{}).SwaggerDoc() {
+		if name != "" {
+			schema.Properties[name] = jsonSchema{}
+		}
+	}
+	text := jsonSchema{Type: "string"}
+	texts := jsonSchema{Type: "object", AdditionalProperties: &apiextensionsv1.JSONSchemaPropsOrBool{Schema: &text}}
+	maps.Copy(schema.Properties, map[string]jsonSchema{"name": text, "labels": texts, "annotations": texts})
+	return schema
+}
+
+// pruner takes out of a value what does not fit a schema, and collects the reasons.
+type pruner []fault
+
+func (p *pruner) fail(at *field.Path, format string, args ...any) {
+	*p = append(*p, fault{path: at.String(), text: fmt.Sprintf(format, args...)})
+}
+
+// prune returns what is left of the value. Maps and lists are changed in place.
+func (p *pruner) prune(at *field.Path, value any, schema *jsonSchema) any {
+	if have := typeOf(value); value != nil && schema.Type != "" && have != schema.Type {
+		p.fail(at, "must be %s, not %s", typeNames[schema.Type], typeNames[have])
+		return nil
+	}
+	switch v := value.(type) {
+	case string:
+		if schema.MaxLength != nil && int64(utf8.RuneCountInString(v)) > *schema.MaxLength {
+			p.fail(at, "must have at most %d characters", *schema.MaxLength)
+		}
+	case []any:
+		for i := 0; i < len(v) && schema.Items != nil; i++ {
+			v[i] = p.prune(at.Index(i), v[i], schema.Items.Schema)
+		}
+	case map[string]any:
+		for _, name := range slices.Sorted(maps.Keys(v)) {
+			if property, ok := schema.Properties[name]; ok {
+				v[name] = p.prune(at.Child(name), v[name], &property)
+			} else if schema.AdditionalProperties != nil {
+				v[name] = p.prune(at.Key(name), v[name], schema.AdditionalProperties.Schema)
+			} else if schema.Properties != nil {
+				known := strings.Join(slices.Sorted(maps.Keys(schema.Properties)), ", ")
+				p.fail(at.Child(name), "unknown field; the fields here are %s", known)
+				delete(v, name)
+			}
+		}
+	}
+	return value
+}
+
+var typeNames = map[string]string{
+	"object": "a map", "array": "a list", "string": "a string",
+	"boolean": "true or false", "integer": "a whole number", "number": "a fraction",
+}
+
+func typeOf(value any) string {
+	switch value.(type) {
+	case map[string]any:
+		return "object"
+	case []any:
+		return "array"
+	case string:
+		return "string"
+	case bool:
+		return "boolean"
+	case int64:
+		return "integer"
+	}
+	return "number"
 }

@@ -2,19 +2,26 @@
 package manifest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"go.yaml.in/yaml/v3"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/workqueue"
+
+	"holdfast.dev/holdfast/internal/cli/untyped"
 )
 
 // Stdin is the path that stands for standard input.
@@ -37,73 +44,74 @@ func (p Position) Errorf(format string, args ...any) error {
 // Document is one object of a file. It has an apiVersion and a kind.
 type Document struct {
 	Position
-	Object *unstructured.Unstructured
+	*untyped.Encoded
 	// node has the lines of a policy's fields. Other objects do without, since it is many times their size.
 	node *yaml.Node
 }
 
-// Reader reads all the files of one run, which share a limit on aliases. It is safe for concurrent use.
+// Reader reads all the files of one run, which share a limit on aliases.
 type Reader struct {
 	Stdin io.Reader
 
 	// aliased is the memory that aliases have taken, beyond their files' own allowances.
-	aliased atomic.Int64
-
-	mu         sync.Mutex
+	aliased    atomic.Int64
 	passedOver []string
 }
 
 // Read reads files, folders with all that is below them, and Stdin. It returns the objects that it
 // could read, and an error for each file or document that it could not.
-func (r *Reader) Read(paths ...string) ([]Document, error) {
-	var documents []Document
+func (r *Reader) Read(paths ...string) (documents []Document, err error) {
 	var faults []error
 	for _, path := range paths {
 		names, err := filesAt(path)
 		faults = append(faults, err)
-		for _, name := range names {
-			f, err := r.readFile(name)
+		files := make([]file, len(names))
+		inParallel(len(names), func(i int) { files[i] = r.readFile(names[i]) })
+		for i, f := range files {
 			switch {
-			case err != nil:
-				faults = append(faults, err)
-			case name != path && !f.isManifest:
-				r.mu.Lock()
-				r.passedOver = append(r.passedOver, name)
-				r.mu.Unlock()
+			case errors.Is(f.fatal, errAliases):
+				return nil, errors.Join(append(faults, f.fatal)...)
+			case f.fatal != nil:
+				faults = append(faults, f.fatal)
+			case names[i] != path && !f.isManifest:
+				r.passedOver = append(r.passedOver, f.name)
 			default:
 				documents = append(documents, f.documents...)
 				faults = append(faults, f.faults...)
-			}
-			if errors.Is(err, errAliases) {
-				return nil, errors.Join(faults...)
 			}
 		}
 	}
 	return documents, errors.Join(faults...)
 }
 
-// PassedOver returns the files in folders that were no manifests.
-func (r *Reader) PassedOver() []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	slices.Sort(r.passedOver)
-	return slices.Compact(slices.Clone(r.passedOver))
+func inParallel(count int, do func(i int)) {
+	workqueue.ParallelizeUntil(context.Background(), runtime.GOMAXPROCS(0), count, do)
 }
 
-func (r *Reader) readFile(name string) (*file, error) {
+// PassedOver returns the files in folders that were no manifests.
+func (r *Reader) PassedOver() []string { return sets.List(sets.New(r.passedOver...)) }
+
+// readFile takes UTF-8, or UTF-16 with a byte-order mark.
+func (r *Reader) readFile(name string) file {
+	f := file{name: name, aliasedInRun: &r.aliased}
 	var data []byte
-	var err error
 	if name == Stdin {
-		name = "stdin"
-		data, err = io.ReadAll(r.Stdin)
+		f.name = "stdin"
+		data, f.fatal = io.ReadAll(r.Stdin)
 	} else {
-		data, err = os.ReadFile(name)
+		data, f.fatal = os.ReadFile(name)
 	}
-	if err != nil {
-		return nil, err
+	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
+	switch {
+	case f.fatal != nil:
+	case err != nil:
+		f.text = data
+		f.failUnreadable(lineAt(text, len(text)), err.Error()+"; save the file as UTF-8")
+	case !f.parsePieces(split(text)):
+		f.parse(piece{text: text})
 	}
-	f := &file{name: name, data: data, allowance: aliasedPerByte * len(data), aliasedInRun: &r.aliased}
-	return f, f.parse()
+	f.text = nil
+	return f
 }
 
 var extensions = []string{".yaml", ".yml", ".json"}

@@ -2,10 +2,11 @@ package manifest
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
@@ -31,11 +32,7 @@ func parseToJSON(t *testing.T, text string) (objects []string) {
 		t.Fatal(err)
 	}
 	for _, d := range documents {
-		object, err := json.Marshal(d.Object.DeepCopy().Object)
-		if err != nil {
-			t.Fatal(err)
-		}
-		objects = append(objects, string(object))
+		objects = append(objects, string(d.JSON))
 	}
 	return objects
 }
@@ -74,7 +71,7 @@ func TestValuesMeanWhatTheyDoToKubectl(t *testing.T) {
 	for _, value := range []string{
 		"yes", "Off", "n", `"yes"`, "!!str no", "0644", "0o644", "0x1F", "1_000", "1e3", "1.0", "1.5", "1.2.3", "~", "",
 		"2026-01-01", "2026-01-01T00:00:00Z", "12:30", "-9223372036854775808", "{80: a, on: b, true1: c}",
-		"{a: &a {p: 1, q: 2}, b: {<<: *a, q: 3}}", "!!binary aGk=", "[]", "{}", "<<", "!custom x",
+		"{a: &a {p: 1, q: 2}, b: {<<: *a, q: 3}}", "!!binary aGk=", "[]", "{}", "<<", "!custom x", `"a<b&c\u2028"`, "1e21",
 		"{0x1F: a, 1.50: b, True: c}", `{"<<": a, "on": b}`, "[&k a, {*k : b}]", "{q: 3, <<: {p: 1, q: 2}}",
 		"[&a {p: 1}, &b {p: 2, q: 2}, {<<: [*a, *b]}, {<<: *a, <<: *b}]",
 	} {
@@ -114,23 +111,27 @@ func TestErrorsNameTheLine(t *testing.T) {
 		laughs += fmt.Sprintf(", &%d [*%d, *%[2]d]", i+1, i)
 	}
 	laughs += "]"
+	deep := func(value string) string { return strings.Repeat("[", 6000) + value + strings.Repeat("]", 6000) }
 	for text, want := range map[string]string{
-		bothYAML + "note: caf\xe9\n":                     "stdin:14: encoding: invalid UTF-8; save the file as UTF-8",
-		bothYAML + "kind: Again\n":                       `stdin:14: mapping key "kind" already defined at line 11`,
-		bothYAML + "x: {{ .Values.x }}\n":                "stdin:14: a key must be text; is this a template that has yet to be rendered?",
-		bothYAML + "x: .inf\n":                           "stdin:14: JSON cannot hold this number",
-		bothYAML + "x: &x [*x]\n":                        "stdin:14: an anchor contains itself",
-		bothYAML + "x: !!int hunter2\n":                  "stdin:14: the value is not a !!int",
-		bothYAML + "<<: text\n":                          "stdin:14: << takes a map, or a list of maps",
-		bothYAML + "~: x\n":                              "stdin:14: a key must be text; is this a template that has yet to be rendered?",
-		bothYAML + "x: " + laughs:                        "stdin:14: aliases in the files given expand to more than 32 MiB",
-		bothYAML + "password: *hunter2\n":                "stdin:14: unknown anchor; a value that starts with * needs quotes",
-		bothYAML + "x: \x1b[0m\n":                        "stdin:14: control characters are not allowed",
-		"```yaml\n" + bothYAML:                           "stdin:1: found character that cannot start any token",
-		"{apiVersion: v1, kind: Secret.}":                `stdin:1: "Secret." cannot be a kind: expected letters and digits, as in ConfigMap`,
-		bothYAML + "x: a: b\n":                           "stdin:14: mapping values are not allowed in this context",
-		"kind: List\nitems:\n- " + firstJSON + "\n- 7\n": "stdin:4: not a Kubernetes object: expected apiVersion, kind and metadata",
-		firstJSON + "\n\n" + `{"apiVersion":"v1"}`:       "stdin:3: the object has no kind",
+		bothYAML + "note: caf\xe9\n":                             "stdin:14: encoding: invalid UTF-8; save the file as UTF-8",
+		bothYAML + "kind: Again\n":                               `stdin:14: mapping key "kind" already defined at line 11`,
+		bothYAML + "x: {{ .Values.x }}\n":                        "stdin:14: a key must be text; is this a template that has yet to be rendered?",
+		bothYAML + "x: .inf\n":                                   "stdin:14: JSON cannot hold this number",
+		bothYAML + "x: &x [*x]\n":                                "stdin:14: an anchor contains itself",
+		bothYAML + "x: !!int hunter2\n":                          "stdin:14: the value is not a !!int",
+		bothYAML + "<<: text\n":                                  "stdin:14: << takes a map, or a list of maps",
+		bothYAML + "~: x\n":                                      "stdin:14: a key must be text; is this a template that has yet to be rendered?",
+		bothYAML + "x: " + laughs:                                "stdin:14: aliases in the files given expand to more than 32 MiB",
+		bothYAML + "password: *hunter2\n":                        "stdin:14: unknown anchor; a value that starts with * needs quotes",
+		bothYAML + "x: \x1b[0m\n":                                "stdin:14: control characters are not allowed",
+		"```yaml\n" + bothYAML:                                   "stdin:1: found character that cannot start any token",
+		"{apiVersion: v1, kind: Secret.}":                        `stdin:1: "Secret." cannot be a kind: expected letters and digits, as in ConfigMap`,
+		bothYAML + "x: a: b\n":                                   "stdin:14: mapping values are not allowed in this context",
+		"kind: List\nitems:\n- " + firstJSON + "\n- 7\n":         "stdin:4: not a Kubernetes object: expected apiVersion, kind and metadata",
+		listOf(firstYAML) + listOf(secondYAML):                   `stdin:13: mapping key "items" already defined at line 2`,
+		"{apiVersion: v1, kind: X, metadata: {namespace: 2024}}": "stdin:1: metadata.namespace must be a string; put numbers and booleans in quotes",
+		bothYAML + "x: &x " + deep("") + "\nz: " + deep("*x"):    "stdin:10: the Gateway is nested too deeply",
+		firstJSON + "\n\n" + `{"apiVersion":"v1"}`:               "stdin:3: the object has no kind",
 	} {
 		if _, err := parse([]byte(text)); err == nil || err.Error() != want {
 			t.Errorf("got %v, want %s", err, want)
@@ -144,4 +145,63 @@ func TestTruncatedFilesAreErrors(t *testing.T) {
 			t.Errorf("no error for a file that ends in %s", firstJSON[:end])
 		}
 	}
+}
+
+// listOf is as kubectl prints one.
+func listOf(documents ...string) string {
+	list := "apiVersion: v1\nitems:\n"
+	for _, document := range documents {
+		list += "- " + strings.ReplaceAll(strings.TrimSuffix(document, "\n"), "\n", "\n  ") + "\n"
+	}
+	return list + "kind: List\n"
+}
+
+func TestPiecesReadAsTheWholeFileDoes(t *testing.T) {
+	const head = "apiVersion: v1\nkind: X\n"
+	const policy = "apiVersion: holdfast.dev/v1alpha1\nkind: PreservePolicy\nspec:\n  action: Warn\n"
+	list, item := listOf(firstYAML, secondYAML, policy), "- "+firstJSON+"\n"
+	for _, c := range []struct {
+		name, text string
+		inPieces   bool
+	}{
+		{"documents", "# a\n---\n" + bothYAML + "--- # b\n" + policy, true},
+		{"list", list, true},
+		{"list with CRLF", strings.ReplaceAll(list, "\n", "\r\n"), true},
+		{"two lists", list + "---\n" + list, true},
+		{"comments and kept line breaks", "kind: List\nitems:\n" + item + "# a\n\n- " + "apiVersion: v1\n  kind: X\n  a: |+\n    b\n\n" + item, true},
+		{"JSON list", "{\"items\": [\n" + firstJSON + ",\n\n" + secondJSON + "\n], \"kind\": \"List\"}", true},
+		{"items of another kind", head + "items:\n" + item + item, false},
+		{"items in JSON of another kind", `{"apiVersion": "v1", "kind": "X", "items": [` + firstJSON + "," + firstJSON + "]}", false},
+		{"key that starts with dashes", head + "---a: b\n" + "data: {}\n", false},
+		{"dash inside quotes", "kind: List\nitems:\n- {apiVersion: v1, kind: X, a: 'b\n" + item + "  '}\n", false},
+		{"items inside quotes", "kind: List\na: 'b\nitems:\n" + item + "c'\nitems:\n", false},
+		{"alias of another item", "kind: List\nitems:\n- &a " + firstJSON + "\n- {<<: *a}\n", false},
+		{"alias of another document", head + "a: &a b\n---\n" + head + "a: *a\n", false},
+		{"directive", "%YAML 1.1\n---\n" + bothYAML, false},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			whole, cut := file{aliasedInRun: new(atomic.Int64)}, file{}
+			whole.parse(piece{text: []byte(c.text)})
+			if whole.faults != nil {
+				t.Fatal(whole.faults)
+			}
+			if cut.parsePieces(split([]byte(c.text))) != c.inPieces {
+				t.Fatalf("read in pieces: want %t", c.inPieces)
+			}
+			if got, want := describe(cut), describe(whole); c.inPieces && !slices.Equal(got, want) {
+				t.Errorf("got %q\nwant %q", got, want)
+			}
+		})
+	}
+}
+
+func describe(f file) (documents []string) {
+	for _, d := range f.documents {
+		text := fmt.Sprintf("%s %s", d.Position, d.JSON)
+		if d.node != nil {
+			text += d.At("spec.action").String()
+		}
+		documents = append(documents, text)
+	}
+	return documents
 }

@@ -21,6 +21,8 @@ const (
 	maxAliased = 32 << 20
 )
 
+const keyTwice = "mapping key %q already defined at line %d"
+
 var errAliases = fmt.Errorf("aliases in the files given expand to more than %d MiB", maxAliased>>20)
 
 // converter turns one object's nodes into the JSON values that kubectl would send. No library will do: yaml/v3 reads
@@ -96,7 +98,7 @@ func (c *converter) mapping(n *yaml.Node) (map[string]any, error) {
 			return nil, err
 		}
 		if first, ok := lines[name]; ok {
-			return nil, c.errorf(pair[0].Line, "mapping key %q already defined at line %d", name, first)
+			return nil, c.errorf(pair[0].Line, keyTwice, name, first)
 		}
 		value, err := c.value(pair[1])
 		switch {

@@ -1,16 +1,22 @@
 package model
 
 import (
+	"cmp"
 	"encoding/json"
+	"maps"
+	"path"
+	"reflect"
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	"holdfast.dev/holdfast/internal/cli/untyped"
@@ -18,16 +24,16 @@ import (
 
 // Server is for objects that no cluster has stored, and so must itself supply what their managedFields would show.
 // It holds the definitions of custom kinds. One with none is taken to be namespaced, and to have no schema.
-type Server map[schema.GroupKind]*unstructured.Unstructured
+type Server map[schema.GroupKind]*object
 
 var definitionKind = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 
 // Define takes note of an object if it is a CustomResourceDefinition.
-func (s Server) Define(object *unstructured.Unstructured) {
-	if untyped.Ref(object).Kind == definitionKind {
-		group, _ := untyped.Map(object.Object, "spec")["group"].(string)
-		kind, _ := untyped.Map(object.Object, "spec", "names")["kind"].(string)
-		s[schema.GroupKind{Group: group, Kind: kind}] = object
+func (s Server) Define(o *object) {
+	if untyped.Ref(o).Kind == definitionKind {
+		group, _ := untyped.Map(o.Object, "spec")["group"].(string)
+		kind, _ := untyped.Map(o.Object, "spec", "names")["kind"].(string)
+		s[schema.GroupKind{Group: group, Kind: kind}] = o
 	}
 }
 
@@ -47,11 +53,9 @@ func (s Server) IsNamespaced(kind schema.GroupVersionKind) bool {
 }
 
 // Incoming returns the object that a write sends to admission, with its managedFields. stored is nil on a create.
-func (s Server) Incoming(stored, manifest *unstructured.Unstructured, writer Writer) (
-	*unstructured.Unstructured, error,
-) {
+func (s Server) Incoming(stored, manifest *object, writer Writer) (*object, error) {
 	if stored == nil {
-		stored = &unstructured.Unstructured{Object: map[string]any{}}
+		stored = &object{Object: map[string]any{}}
 		if status := manifest.Object["status"]; status != nil { // no step can write one, and a policy may read it
 			stored.Object["status"] = status
 		}
@@ -63,12 +67,8 @@ func (s Server) Incoming(stored, manifest *unstructured.Unstructured, writer Wri
 	if err != nil {
 		return nil, err
 	}
-	body, err := Body(stored, manifest, writer.Verb)
-	if err != nil {
-		return nil, err
-	}
 	w := write{Writer: writer, stored: stored, types: types}
-	incoming, err := w.merge(body)
+	incoming, err := w.merge(manifest)
 	if err != nil {
 		return nil, err
 	}
@@ -104,10 +104,8 @@ func (s Server) typesOf(kind schema.GroupVersionKind) (managedfields.TypeConvert
 		}
 	}
 	var root, metadata spec.Schema
-	if err := json.Unmarshal(untyped.JSON(defined), &root); err != nil {
-		return nil, err
-	}
-	if err := json.Unmarshal([]byte(metadataSchema), &metadata); err != nil {
+	err := cmp.Or(json.Unmarshal(untyped.JSON(defined), &root), json.Unmarshal([]byte(metadataSchema), &metadata))
+	if err != nil {
 		return nil, err
 	}
 	root.SetProperty("metadata", metadata)
@@ -119,19 +117,20 @@ func (s Server) typesOf(kind schema.GroupVersionKind) (managedfields.TypeConvert
 	return managedfields.NewTypeConverter(map[string]*spec.Schema{kind.Kind: &root}, preserveUnknownFields)
 }
 
-// setDefaults sets the few that the built-in policies read, or key a list by.
-func setDefaults(object *unstructured.Unstructured) {
-	setDefault := func(members map[string]any, name string, value any) {
-		if members != nil && members[name] == nil {
-			members[name] = value
-		}
+func setDefault(members map[string]any, name string, value any) {
+	if members != nil && members[name] == nil && value != nil {
+		members[name] = value
 	}
-	content := untyped.Map(object.Object, "spec")
-	switch untyped.Ref(object).Kind.String() {
+}
+
+// setDefaults sets the few that the built-in policies read, or key a list by.
+func setDefaults(o *object) {
+	content := untyped.Map(o.Object, "spec")
+	switch untyped.Ref(o).Kind.String() {
 	case "Deployment.apps", "StatefulSet.apps", "ReplicaSet.apps":
 		setDefault(content, "replicas", int64(1))
 	case "Namespace":
-		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{corev1.LabelMetadataName: object.GetName()}))
+		o.SetLabels(labels.Merge(o.GetLabels(), labels.Set{corev1.LabelMetadataName: o.GetName()}))
 	case "Service":
 		setDefault(content, "type", "ClusterIP")
 		for _, port := range untyped.Entries(content, "ports") {
@@ -140,5 +139,144 @@ func setDefaults(object *unstructured.Unstructured) {
 				port["targetPort"] = port["port"]
 			}
 		}
+	}
+}
+
+// serverSet lists what the API server puts back by itself in the common kinds. A key is a member's name after
+// that of the map or list which it is in, or after "*" for any. Its values are JSON; with none, any value counts.
+var serverSet = map[string][]string{
+	// Workloads.
+	"spec.replicas": {"1"}, "spec.revisionHistoryLimit": {"10"}, "spec.progressDeadlineSeconds": {"600"},
+	"strategy.type": {`"RollingUpdate"`}, "updateStrategy.type": {`"RollingUpdate"`},
+	"*.rollingUpdate": {`{"maxSurge":"25%","maxUnavailable":"25%"}`, `{"maxSurge":0,"maxUnavailable":1}`,
+		`{"partition":0}`, `{"maxUnavailable":1,"partition":0}`},
+	"rollingUpdate.maxSurge": {`"25%"`, "0"}, "rollingUpdate.maxUnavailable": {`"25%"`, "1"},
+	"rollingUpdate.partition": {"0"}, "spec.podManagementPolicy": {`"OrderedReady"`},
+	"spec.persistentVolumeClaimRetentionPolicy": {`{"whenDeleted":"Retain","whenScaled":"Retain"}`},
+	"*.whenDeleted": {`"Retain"`}, "*.whenScaled": {`"Retain"`},
+	"volumeClaimTemplates.apiVersion": nil, "volumeClaimTemplates.kind": nil, "status.phase": {`"Pending"`},
+	// Jobs.
+	"spec.backoffLimit": {"6"}, "spec.completions": {"1"}, "spec.parallelism": {"1"}, "spec.suspend": {"false"},
+	"spec.completionMode": {`"NonIndexed"`}, "spec.podReplacementPolicy": {`"TerminatingOrFailed"`},
+	"spec.manualSelector": {"false"}, "spec.concurrencyPolicy": {`"Allow"`},
+	"spec.successfulJobsHistoryLimit": {"3"}, "spec.failedJobsHistoryLimit": {"1"},
+	// Pod templates.
+	"spec.dnsPolicy": {`"ClusterFirst"`}, "spec.restartPolicy": {`"Always"`}, "spec.securityContext": {"{}"},
+	"spec.terminationGracePeriodSeconds": {"30"}, "spec.schedulerName": {`"default-scheduler"`},
+	"*.terminationMessagePath": {`"/dev/termination-log"`}, "*.terminationMessagePolicy": {`"File"`},
+	"*.timeoutSeconds": {"1"}, "*.periodSeconds": {"10"}, "*.successThreshold": {"1"}, "*.failureThreshold": {"3"},
+	"httpGet.scheme": {`"HTTP"`}, "httpGet.path": {`"/"`}, "fieldRef.apiVersion": {`"v1"`}, "*.defaultMode": {"420"},
+	"serviceAccountToken.expirationSeconds": {"3600"}, "hostPath.type": {`""`}, "spec.enableServiceLinks": {"true"},
+	// Services.
+	"spec.type": {`"ClusterIP"`}, "spec.clusterIP": nil, "spec.clusterIPs": nil, "ports.protocol": {`"TCP"`},
+	"spec.ipFamilies": nil, "spec.ipFamilyPolicy": nil, "spec.healthCheckNodePort": nil,
+	"spec.sessionAffinity": {`"None"`}, "spec.allocateLoadBalancerNodePorts": {"true"},
+	"spec.internalTrafficPolicy": {`"Cluster"`}, "spec.externalTrafficPolicy": {`"Cluster"`},
+	// Others.
+	".type": {`"Opaque"`}, "spec.finalizers": nil, "spec.volumeMode": {`"Filesystem"`}, "spec.policyTypes": nil,
+	"roleRef.apiGroup": nil, "subjects.apiGroup": nil, "service.port": {"443"}, "spec.minReplicas": {"1"},
+	"spec.conversion": {`{"strategy":"None"}`}, "names.listKind": nil, "names.singular": nil,
+}
+
+// keepServerSet copies into a write the stored values that the API server would set again, so that they do not
+// pass for lost. Unlike defaulting, it adds nothing that is not stored.
+func keepServerSet(stored, incoming *object) {
+	kind := stored.GroupVersionKind()
+	if isKubernetes(kind) {
+		keepMembers("", stored.Object, incoming.Object)
+	}
+	delete(incoming.Object, "status")
+	if status := stored.Object["status"]; status != nil {
+		incoming.Object["status"] = status
+	}
+	// Neither setter can fail, since decode has checked the types.
+	if count := untyped.Annotation(stored, appsv1.DeprecatedTemplateGeneration); count != nil {
+		_ = untyped.Annotate(incoming, appsv1.DeprecatedTemplateGeneration, count)
+	}
+	switch kind.GroupKind().String() {
+	case "Namespace":
+		if name, ok := untyped.Map(stored.Object, "metadata", "labels")[corev1.LabelMetadataName]; ok {
+			_ = unstructured.SetNestedField(incoming.Object, name, "metadata", "labels", corev1.LabelMetadataName)
+		}
+	case "Service":
+		keepNodePorts(untyped.Map(stored.Object, "spec"), untyped.Map(incoming.Object, "spec"))
+	}
+}
+
+var (
+	// extensionGroups are Kubernetes' own, though client-go does not have their types.
+	extensionGroups = []string{"apiextensions.k8s.io", "apiregistration.k8s.io"}
+	// structs are the members that Kubernetes' Go types write even when they are empty.
+	structs = []string{"metadata", "spec", "status", "resources", "strategy", "updateStrategy"}
+	// freeForm are the members in which the user chooses the names.
+	freeForm = []string{"metadata", "data", "binaryData", "versions"}
+)
+
+func isKubernetes(kind schema.GroupVersionKind) bool {
+	return scheme.Scheme.Recognizes(kind) || slices.Contains(extensionGroups, kind.Group)
+}
+
+func keepMembers(parent string, stored, incoming map[string]any) {
+	maps.DeleteFunc(incoming, func(name string, value any) bool {
+		isEmptyStruct := stored[name] == nil && untyped.IsEmptyMap(value) && slices.Contains(structs, name)
+		return isEmptyStruct || (name == "targetPort" && value == int64(0))
+	})
+	for name, value := range stored {
+		switch {
+		case incoming[name] == nil && isServerSet(parent, name, value, incoming):
+			incoming[name] = value
+		case slices.Contains(freeForm, name):
+		default:
+			keepBelow(name, value, incoming[name])
+		}
+	}
+}
+
+func keepBelow(name string, stored, incoming any) {
+	switch after := incoming.(type) {
+	case map[string]any:
+		before, _ := stored.(map[string]any)
+		keepMembers(name, before, after)
+	case []any:
+		before, _ := stored.([]any)
+		_, pairs := untyped.PairEntries(before, after)
+		for _, p := range pairs {
+			if p.From != untyped.Absent && p.To != untyped.Absent {
+				keepBelow(name, before[p.From], after[p.To])
+			}
+		}
+	}
+}
+
+// isServerSet judges a stored value that is missing from the map incoming.
+func isServerSet(parent, name string, value any, incoming map[string]any) bool {
+	switch name {
+	case "targetPort":
+		return reflect.DeepEqual(value, incoming["port"])
+	case "serviceAccount":
+		return reflect.DeepEqual(value, incoming["serviceAccountName"])
+	case "imagePullPolicy":
+		image, _ := incoming["image"].(string)
+		floats := strings.HasSuffix(image, ":latest") || !strings.Contains(path.Base(image), ":")
+		return (floats && value == "Always") || (!floats && value == "IfNotPresent")
+	}
+	values, listed := serverSet[parent+"."+name]
+	if !listed {
+		values, listed = serverSet["*."+name]
+	}
+	return listed && (values == nil || slices.Contains(values, string(untyped.JSON(value))))
+}
+
+// keepNodePorts does to a Service's spec as the API server does: a port that keeps its name keeps its node port.
+func keepNodePorts(stored, incoming map[string]any) {
+	if incoming["type"] != "NodePort" && incoming["type"] != "LoadBalancer" {
+		return
+	}
+	byName := map[string]any{}
+	for _, port := range untyped.Entries(stored, "ports") {
+		byName[string(untyped.JSON(port["name"]))] = port["nodePort"]
+	}
+	for _, port := range untyped.Entries(incoming, "ports") {
+		setDefault(port, "nodePort", byName[string(untyped.JSON(port["name"]))])
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
@@ -52,7 +51,7 @@ var kubectlManagers = map[Verb]string{
 }
 
 // For fills in what is not stated: the verb by which kubectl deployed the stored object, and kubectl's manager.
-func (w Writer) For(stored, manifest *unstructured.Unstructured) Writer {
+func (w Writer) For(stored, manifest *object) Writer {
 	if w.Verb == "" {
 		w.Verb = Replace
 		if manifest.GetUID() == "" { // with one, it is an edited copy of the object
@@ -63,8 +62,8 @@ func (w Writer) For(stored, manifest *unstructured.Unstructured) Writer {
 	return w
 }
 
-func deployedBy(stored *unstructured.Unstructured) Verb {
-	for _, entry := range untyped.Entries(untyped.Map(stored.Object, "metadata"), "managedFields") {
+func deployedBy(stored *object) Verb {
+	for _, entry := range untyped.ManagedFields(stored) {
 		if entry["manager"] == kubectlManagers[ServerSide] && entry["operation"] == "Apply" {
 			return ServerSide
 		}
@@ -82,13 +81,18 @@ func (w *Writer) AsProgram(userAgent string) {
 	w.Unnamed = true
 }
 
-// Body returns the whole object that the write comes to, as a PUT would send it. A server-side apply is left to
-// the API server to merge.
-func Body(stored, manifest *unstructured.Unstructured, verb Verb) (*unstructured.Unstructured, error) {
+// Body returns a new object: the whole of what the write comes to, as a PUT would send it. A server-side apply is left
+// to the API server to merge.
+func Body(stored, manifest *object, verb Verb) (*object, error) {
+	body := manifest.DeepCopy()
 	if verb == Create || verb == Replace || verb == ServerSide {
-		return manifest, nil
+		return body, nil
 	}
-	if err := check(manifest.DeepCopy()); err != nil { // a merge would hide whose fault it is
+	// The manifest is checked alone, since a merge would hide whose fault it is.
+	if err := FoldStringData(body); err != nil {
+		return nil, err
+	}
+	if _, err := decode(body); err != nil {
 		return nil, err
 	}
 	switch verb {
@@ -97,19 +101,11 @@ func Body(stored, manifest *unstructured.Unstructured, verb Verb) (*unstructured
 	case ReadModifyWrite:
 		return assign(stored, manifest), nil
 	}
-	return MergePatch(stored, untyped.JSON(manifest.Object))
-}
-
-func check(manifest *unstructured.Unstructured) error {
-	if err := FoldStringData(manifest); err != nil {
-		return err
-	}
-	_, err := decode(manifest)
-	return err
+	return Parse(jsonpatch.MergePatch(untyped.JSON(stored.Object), untyped.JSON(manifest.Object)))
 }
 
 // assign does as existing.Labels = desired.Labels, and so for annotations, and for whatever else the manifest states.
-func assign(stored, manifest *unstructured.Unstructured) *unstructured.Unstructured {
+func assign(stored, manifest *object) *object {
 	body := stored.DeepCopy()
 	metadata := untyped.Map(body.Object, "metadata")
 	delete(metadata, policy.Labels)
@@ -120,7 +116,7 @@ func assign(stored, manifest *unstructured.Unstructured) *unstructured.Unstructu
 			metadata[name] = value
 		}
 	}
-	if untyped.Ref(manifest).Kind == untyped.SecretKind && desired["stringData"] != nil {
+	if untyped.Ref(manifest).Kind == policy.SecretKind && desired["stringData"] != nil {
 		delete(body.Object, "data")
 	}
 	maps.Copy(body.Object, desired)
@@ -128,13 +124,13 @@ func assign(stored, manifest *unstructured.Unstructured) *unstructured.Unstructu
 	return body
 }
 
-func lastApplied(stored *unstructured.Unstructured) string {
-	text, _ := untyped.Map(stored.Object, "metadata", policy.Annotations)[managedfields.LastApplied].(string)
+func lastApplied(stored *object) string {
+	text, _ := untyped.Annotation(stored, managedfields.LastApplied).(string)
 	return text
 }
 
 // applyClientSide merges three ways with kubectl's own libraries: strategically, unless the kind is a custom one.
-func applyClientSide(stored, manifest *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+func applyClientSide(stored, manifest *object) (*object, error) {
 	modified := manifest.DeepCopy()
 	if err := untyped.Annotate(modified, managedfields.LastApplied, ""); err != nil {
 		return nil, err
@@ -150,7 +146,7 @@ func applyClientSide(stored, manifest *unstructured.Unstructured) (*unstructured
 		if err != nil {
 			return nil, err
 		}
-		return MergePatch(stored, patch)
+		return Parse(jsonpatch.MergePatch(current, patch))
 	}
 	strategy, err := strategicpatch.NewPatchMetaFromStruct(typed)
 	if err != nil {
@@ -164,16 +160,11 @@ func applyClientSide(stored, manifest *unstructured.Unstructured) (*unstructured
 	return Parse(strategicpatch.StrategicMergePatchUsingLookupPatchMeta(current, patch, strategy))
 }
 
-// MergePatch returns a patched copy.
-func MergePatch(stored *unstructured.Unstructured, patch []byte) (*unstructured.Unstructured, error) {
-	return Parse(jsonpatch.MergePatch(untyped.JSON(stored.Object), patch))
-}
-
 // Parse takes what a patch library returns.
-func Parse(text []byte, err error) (*unstructured.Unstructured, error) {
+func Parse(text []byte, err error) (*object, error) {
 	if err != nil {
 		return nil, err
 	}
-	object := &unstructured.Unstructured{}
-	return object, utiljson.Unmarshal(text, &object.Object)
+	o := &object{}
+	return o, utiljson.Unmarshal(text, &o.Object)
 }

@@ -1,10 +1,14 @@
 package scenario
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 
 	"holdfast.dev/holdfast/internal/cli/manifest"
 	"holdfast.dev/holdfast/internal/cli/untyped"
@@ -78,10 +82,7 @@ func mismatch(at mutate.Path, want, have any) string {
 		return ""
 	case []any:
 		entries, _ := have.([]any)
-		isMissing := func(entry any) bool {
-			return !slices.ContainsFunc(entries, func(other any) bool { return mismatch(nil, entry, other) == "" })
-		}
-		if len(entries) == len(wanted) && !slices.ContainsFunc(wanted, isMissing) {
+		if len(entries) == len(wanted) && hasEach(entries, wanted) {
 			return ""
 		}
 	default:
@@ -92,9 +93,101 @@ func mismatch(at mutate.Path, want, have any) string {
 	return fmt.Sprintf("%s should be %s, and is %s", at, describe(want), describe(have))
 }
 
+// hasEach looks for each wanted entry in its own position first, which spares a long list the search.
+func hasEach(entries, wanted []any) bool {
+	for i, want := range wanted {
+		fits := func(entry any) bool { return mismatch(nil, want, entry) == "" }
+		if !fits(entries[i]) && !slices.ContainsFunc(entries, fits) {
+			return false
+		}
+	}
+	return true
+}
+
 func describe(value any) string {
 	if value == nil {
 		return "absent"
 	}
 	return string(untyped.JSON(value))
+}
+
+// fieldPath leads to one field, and is written as preview prints it:
+//
+//	metadata.labels["example.com/team"]   metadata.finalizers["example.com/hold"]   spec.ports[port=80].nodePort
+type fieldPath struct {
+	text  string
+	steps []pathStep
+}
+
+// pathStep has a name, which is a member's or a whole entry of a list, or else an entry's keys.
+type pathStep struct {
+	name string
+	keys map[string]string
+}
+
+const (
+	quotedPattern = `"(?:[^"\\]|\\.)*"`
+	keyPattern    = `([^=,\[\]"\s]+)=(` + quotedPattern + `|[^,\[\]"]+)`
+)
+
+var (
+	keySyntax  = regexp.MustCompile(keyPattern)
+	stepSyntax = regexp.MustCompile(`^(?:\.([^.\[\]*"\s]+)|\[(` + quotedPattern + `)\]|\[(?:` + keyPattern + `,? ?)+\])`)
+)
+
+func parsePath(text string) (*fieldPath, error) {
+	path := &fieldPath{text: text}
+	for rest := "." + text; rest != ""; {
+		match := stepSyntax.FindStringSubmatch(rest)
+		if match == nil {
+			return nil, errors.New(`name one field, as in data.key, metadata.labels["a.io/b"] or spec.ports[port=80]`)
+		}
+		rest = rest[len(match[0]):]
+		step := pathStep{name: match[1] + unquote(match[2])}
+		if step.name == "" {
+			step.keys = map[string]string{}
+			for _, key := range keySyntax.FindAllStringSubmatch(match[0], -1) {
+				step.keys[key[1]] = unquote(key[2])
+			}
+		}
+		path.steps = append(path.steps, step)
+	}
+	return path, nil
+}
+
+func unquote(text string) string {
+	if plain, err := strconv.Unquote(text); err == nil && strings.HasPrefix(text, `"`) {
+		return plain
+	}
+	return text
+}
+
+// in returns the field's value, or nil.
+func (p *fieldPath) in(o *object) (value any) {
+	if o == nil {
+		return nil
+	}
+	value = o.Object
+	for _, step := range p.steps {
+		members, _ := value.(map[string]any)
+		entries, _ := value.([]any)
+		value = members[step.name]
+		if i := slices.IndexFunc(entries, step.takes); i >= 0 {
+			value = entries[i]
+		}
+	}
+	return value
+}
+
+func (s pathStep) takes(entry any) bool {
+	if s.keys == nil {
+		return entry == s.name
+	}
+	members, _ := entry.(map[string]any)
+	for key, want := range s.keys {
+		if members[key] != want && string(untyped.JSON(members[key])) != want {
+			return false
+		}
+	}
+	return true
 }

@@ -14,7 +14,6 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
@@ -60,6 +59,8 @@ type Scenario struct {
 	// Steps start with a create of each given object.
 	Steps  []Step
 	server model.Server
+	// kinds are those of all steps, as a cluster has them before their first object.
+	kinds policy.Kinds
 }
 
 // Step is one write. Its objects all have their kind, namespace and name.
@@ -72,28 +73,25 @@ type Step struct {
 
 // Read returns the valid scenarios in files and folders, and an error for each fault.
 func Read(reader *manifest.Reader, paths ...string) (scenarios []*Scenario, err error) {
-	var fields apiextensionsv1.JSONSchemaProps
-	if err := yaml.Unmarshal(schemaText, &fields); err != nil {
+	shared := &library{reader: reader, policies: map[string][]*policy.Policy{}}
+	if err := yaml.Unmarshal(schemaText, &shared.schema); err != nil {
 		return nil, err
 	}
 	var faults []error
 	for _, path := range paths {
 		documents, err := reader.Read(path)
+		documents = slices.DeleteFunc(documents, func(d manifest.Document) bool { return !isMeantAsScenario(d) })
+		if len(documents) == 0 && err == nil {
+			err = fmt.Errorf("no %s found in %s", manifest.ScenarioKind, path)
+		}
 		faults = append(faults, err)
-		found := false
 		for _, d := range documents {
-			if !isMeantAsScenario(d) {
-				continue
-			}
-			found = true
-			p := parser{Document: d, reader: reader, versions: map[string]string{}}
-			if s := p.parse(&fields); p.faults == nil {
-				scenarios = append(scenarios, s)
+			p := parser{Document: d, library: shared, versions: map[string]string{}}
+			p.parse()
+			if p.faults == nil {
+				scenarios = append(scenarios, p.scenario)
 			}
 			faults = append(faults, p.faults...)
-		}
-		if !found && err == nil {
-			faults = append(faults, fmt.Errorf("no %s found in %s", manifest.ScenarioKind, path))
 		}
 	}
 	return scenarios, errors.Join(faults...)
@@ -101,15 +99,23 @@ func Read(reader *manifest.Reader, paths ...string) (scenarios []*Scenario, err 
 
 // isMeantAsScenario takes in one with a slip in its kind or apiVersion, which must not go untested in silence.
 func isMeantAsScenario(d manifest.Document) bool {
-	isOwn := strings.Contains(d.Object.GetAPIVersion(), api.Name)
-	hasSteps := d.Object.Object["steps"] != nil
-	return (isOwn && hasSteps) || (d.Object.GetKind() == manifest.ScenarioKind && (isOwn || hasSteps))
+	isOwn := strings.Contains(d.APIVersion, api.Name)
+	hasSteps := d.Decode().Object["steps"] != nil
+	return (isOwn && hasSteps) || (d.Ref.Kind.Kind == manifest.ScenarioKind && (isOwn || hasSteps))
+}
+
+// library is what the scenarios of a run share.
+type library struct {
+	reader *manifest.Reader
+	schema apiextensionsv1.JSONSchemaProps
+	// policies has those of each path that has been compiled.
+	policies map[string][]*policy.Policy
 }
 
 type parser struct {
 	manifest.Document
-	reader    *manifest.Reader
-	scenario  Scenario
+	*library
+	scenario  *Scenario
 	namespace string
 	// versions has the apiVersion of each kind so far.
 	versions map[string]string
@@ -120,20 +126,20 @@ func (p *parser) fail(path, format string, args ...any) {
 	p.faults = append(p.faults, p.At(path).Errorf("%s: %w", path, fmt.Errorf(format, args...)))
 }
 
-func (p *parser) parse(fields *apiextensionsv1.JSONSchemaProps) *Scenario {
+func (p *parser) parse() {
 	var written document
 	var err error
-	if p.Object.GroupVersionKind() != api.GroupVersion.WithKind(manifest.ScenarioKind) {
+	if p.Kind() != api.GroupVersion.WithKind(manifest.ScenarioKind) {
 		err = p.Errorf("a scenario needs apiVersion %s and kind %s", api.GroupVersion, manifest.ScenarioKind)
-	} else if err = p.Check(fields); err == nil {
-		err = runtime.DefaultUnstructuredConverter.FromUnstructured(p.Object.Object, &written)
+	} else if err = p.Check(&p.schema); err == nil {
+		err = p.Into(&written)
 	}
 	if err != nil {
 		p.faults = append(p.faults, err)
-		return nil
+		return
 	}
-	s := &p.scenario
-	*s = Scenario{Position: p.Position, Name: written.Name, Settings: written.Settings, server: model.Server{}}
+	s := &Scenario{Position: p.Position, Name: written.Name, Settings: written.Settings, server: model.Server{}}
+	p.scenario = s
 	p.namespace = cmp.Or(written.Namespace, metav1.NamespaceDefault)
 	for i, content := range written.Given {
 		at := fmt.Sprintf("given[%d]", i)
@@ -153,8 +159,11 @@ func (p *parser) parse(fields *apiextensionsv1.JSONSchemaProps) *Scenario {
 			p.fail("settings", "no built-in policy is called %q", name)
 		}
 	}
+	s.kinds = policy.Kinds{}
+	for _, step := range s.Steps {
+		s.kinds[untyped.Ref(step.Object).Kind] = policy.Served{Namespaced: step.Object.GetNamespace() != ""}
+	}
 	p.readPolicies(written.Policies)
-	return s
 }
 
 var verbs = []model.Verb{
@@ -205,7 +214,7 @@ func (p *parser) path(at, text string) *fieldPath {
 
 // identify completes an object. Without a kind it is of the kind of the one before, and without a name it is that one.
 func (p *parser) identify(at string, content map[string]any, previous *object) *object {
-	o := &object{Object: runtime.DeepCopyJSON(content)}
+	o := &object{Object: content}
 	if content == nil {
 		o.Object = map[string]any{}
 	}
@@ -240,29 +249,24 @@ func (p *parser) identify(at string, content map[string]any, previous *object) *
 
 // readPolicies takes paths from the scenario's own folder.
 func (p *parser) readPolicies(paths []string) {
-	kinds := policy.Kinds{}
-	for _, step := range p.scenario.Steps {
-		kinds[untyped.Ref(step.Object).Kind] = policy.Served{}
-	}
-	applies := func(each *policy.Policy) bool {
-		for kind := range kinds {
-			if slices.ContainsFunc(each.Kinds(), func(pattern schema.GroupKind) bool { return policy.Matches(pattern, kind) }) {
-				return true
-			}
-		}
-		return false
-	}
+	isWritten := func(pattern schema.GroupKind) bool { return p.scenario.kinds.Matching(pattern) != nil }
+	applies := func(each *policy.Policy) bool { return slices.ContainsFunc(each.Kinds(), isWritten) }
 	for i, path := range paths {
 		at := fmt.Sprintf("policies[%d]", i)
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(filepath.Dir(p.File), path)
 		}
-		policies, err := p.reader.ReadPolicies(path)
-		if err != nil {
-			p.fail(at, "%w", err)
-		} else if p.faults == nil && !slices.ContainsFunc(policies, applies) {
+		if p.policies[path] == nil {
+			policies, err := p.reader.ReadPolicies(path)
+			if err != nil {
+				p.fail(at, "%w", err)
+				continue
+			}
+			p.policies[path] = policies
+		}
+		if p.faults == nil && !slices.ContainsFunc(p.policies[path], applies) {
 			p.fail(at, "no policy in %s is for a kind that this scenario writes", path)
 		}
-		p.scenario.Policies = append(p.scenario.Policies, policies...)
+		p.scenario.Policies = append(p.scenario.Policies, p.policies[path]...)
 	}
 }

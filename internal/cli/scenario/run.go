@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"reflect"
-	"slices"
+	"runtime"
 	"strconv"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/cli/inspect"
@@ -33,53 +34,66 @@ type Result struct {
 	Failures []string `json:"failures,omitempty"`
 	// Why says what holdfast made of the write that failed.
 	Why []string `json:"why,omitempty"`
-	// States has all the objects after each step.
-	States []map[policy.Ref]*object `json:"-"`
 }
 
 // maxRounds bounds a chain of references that one write is followed through.
 const maxRounds = 50
 
-// world is a cluster with holdfast in it.
-type world struct {
-	*Scenario
-	objects map[policy.Ref]*object
-	engine  *mutate.Engine
-	past    *history.History
-	writes  int
+// Cluster is the model of one, with holdfast in it.
+type Cluster struct {
+	server model.Server
+	files  *store.Files
+	setup  *store.Setup
+	past   *history.History
+	writes int
 }
 
 type noEvents struct{}
 
 func (noEvents) Warn(policy.Ref, string, string, string, string) {}
 
-// Run replays a scenario. An error is a fault in it, not an outcome.
-func (s *Scenario) Run(ctx context.Context) (Result, error) {
-	w := &world{
-		Scenario: s,
-		objects:  map[policy.Ref]*object{},
-		engine:   mutate.New(s.Settings, s.Policies...),
+// NewCluster returns one that has the scenario's kinds, policies and settings, and no object yet.
+func (s *Scenario) NewCluster() *Cluster {
+	files := store.EmptyFiles(s.kinds)
+	return &Cluster{
+		server: s.server,
+		files:  files,
+		setup:  &store.Setup{Store: files, Engine: mutate.New(s.Settings, s.Policies...)},
 		// Neither is started, so they keep all in memory.
 		past: history.New(history.Options{
 			Findings: findings.NewStore(findings.Options{}), Events: noEvents{}, Log: slog.New(slog.DiscardHandler),
 		}),
 	}
-	result := Result{Name: s.Name, Position: s.String()}
-	for _, step := range s.Steps {
-		before := w.get(untyped.Ref(step.Object))
-		sent, decided, err := w.write(ctx, step)
-		if err == nil {
-			err = w.reconcile(ctx)
+}
+
+// RunAll returns the results of the scenarios that have no fault, and an error for each that has.
+func RunAll(ctx context.Context, scenarios []*Scenario) (results []Result, err error) {
+	all, faults := make([]Result, len(scenarios)), make([]error, len(scenarios))
+	workqueue.ParallelizeUntil(ctx, runtime.GOMAXPROCS(0), len(scenarios), func(i int) {
+		all[i], faults[i] = scenarios[i].Run(ctx)
+	})
+	for i, result := range all {
+		if faults[i] == nil {
+			results = append(results, result)
 		}
+	}
+	return results, errors.Join(faults...)
+}
+
+// Run replays a scenario. An error is a fault in it, not an outcome.
+func (s *Scenario) Run(ctx context.Context) (Result, error) {
+	c, result := s.NewCluster(), Result{Name: s.Name, Position: s.String()}
+	for _, step := range s.Steps {
+		before := c.Get(untyped.Ref(step.Object))
+		sent, decided, err := c.Write(ctx, step)
 		if err != nil {
 			return result, step.Errorf("%s: %w", untyped.Ref(step.Object), err)
 		}
-		result.States = append(result.States, maps.Clone(w.objects))
 		for _, e := range step.Expectations {
-			if err := e.checkMatches(before, sent, w.get); err != nil {
+			if err := e.checkMatches(before, sent, c.Get); err != nil {
 				return result, err
 			}
-			if unmet := e.Unmet(before, w.get); unmet != "" {
+			if unmet := e.Unmet(before, c.Get); unmet != "" {
 				result.Failures = append(result.Failures, fmt.Sprintf("%s: %s", e.Position, unmet))
 			}
 		}
@@ -92,41 +106,40 @@ func (s *Scenario) Run(ctx context.Context) (Result, error) {
 	return result, nil
 }
 
-func (w *world) get(ref policy.Ref) *object { return w.objects[ref] }
+// Get is a Lookup.
+func (c *Cluster) Get(ref policy.Ref) *object { return c.files.Get(ref).Decode() }
 
-// write returns the object as it was sent to admission.
-func (w *world) write(ctx context.Context, step Step) (sent *object, decided mutate.Result, err error) {
-	stored, verb := w.get(untyped.Ref(step.Object)), step.Writer.Verb
+// Write makes a step's write, and lets sync come to rest. It returns the object as it was sent to admission.
+func (c *Cluster) Write(ctx context.Context, step Step) (sent *object, decided mutate.Result, err error) {
+	stored, verb := c.files.Get(untyped.Ref(step.Object)), step.Writer.Verb
+	var run store.DryRun
 	switch {
 	case stored == nil && verb != model.Create && verb != model.Apply && verb != model.ServerSide:
 		return nil, decided, errors.New("it matches nothing: create the object first, in given or in a step")
-	case stored != nil && verb == model.Create:
+	case stored == nil:
+	case verb == model.Create:
 		return nil, decided, errors.New("it exists already")
-	case stored != nil && stored.GetAPIVersion() != step.Object.GetAPIVersion():
-		return nil, decided, fmt.Errorf("it is stored as %s, and only an API server can convert it", stored.GetAPIVersion())
+	case stored.APIVersion != step.Object.GetAPIVersion():
+		return nil, decided, fmt.Errorf("it is stored as %s, and only an API server can convert it", stored.APIVersion)
+	default:
+		run = store.DryRun{Stored: stored.Decode(), StoredJSON: stored.JSON}
 	}
-	body, err := step.Manifest(w.get)
+	body, err := step.Manifest(c.Get)
 	if err != nil {
 		return nil, decided, err
 	}
-	writer := step.Writer.For(stored, body)
-	if sent, err = w.server.Incoming(stored, body, writer); err != nil {
+	run.Writer = step.Writer.For(run.Stored, body)
+	if run.Incoming, err = c.server.Incoming(run.Stored, body, run.Writer); err != nil {
 		return nil, decided, err
 	}
-	admitted := sent
-	decided.Skipped = "holdfast is not sent a write to scale"
-	if verb != model.Scale {
-		setup, err := w.setup()
-		if err != nil {
-			return nil, decided, err
-		}
-		run := store.DryRun{Stored: stored, Incoming: sent, Writer: writer}
-		if admitted, decided, err = inspect.Admit(ctx, setup, run, w.past); err != nil {
-			return nil, decided, err
-		}
+	admitted := run.Incoming
+	if verb == model.Scale {
+		decided.Skipped = "holdfast is not sent a write to scale"
+	} else if admitted, decided, err = inspect.Admit(ctx, c.setup, run, c.past); err != nil {
+		return nil, decided, err
 	}
-	w.store(admitted.DeepCopy())
-	return sent, decided, nil
+	c.store(admitted)
+	return run.Incoming, decided, c.reconcile(ctx)
 }
 
 // Manifest returns the step's object with the uids of its owners filled in.
@@ -149,58 +162,40 @@ func (s Step) Manifest(stored Lookup) (*object, error) {
 }
 
 // store does what the API server does after admission.
-func (w *world) store(o *object) {
-	ref := untyped.Ref(o)
-	for _, entry := range untyped.Entries(untyped.Map(o.Object, "metadata"), "managedFields") {
+func (c *Cluster) store(o *object) {
+	for _, entry := range untyped.ManagedFields(o) {
 		delete(entry, "time") // no outcome may depend on how fast the steps run
 	}
-	w.writes++
-	o.SetUID(types.UID("uid-" + strconv.Itoa(w.writes)))
-	if stored := w.get(ref); stored != nil {
+	c.writes++
+	o.SetUID(types.UID("uid-" + strconv.Itoa(c.writes)))
+	if stored := c.Get(untyped.Ref(o)); stored != nil {
 		o.SetUID(stored.GetUID())
 		o.SetResourceVersion(stored.GetResourceVersion())
 		if reflect.DeepEqual(o, stored) {
 			return
 		}
 	}
-	o.SetResourceVersion(strconv.Itoa(w.writes))
-	w.objects[ref] = o
-}
-
-// setup is the world as it is now. It has the kinds of all steps, as a cluster has them before their first object.
-func (w *world) setup() (*store.Setup, error) {
-	var stored, written []manifest.Document
-	for _, o := range w.objects {
-		stored = append(stored, manifest.Document{Object: o})
-	}
-	for _, step := range w.Steps {
-		written = append(written, manifest.Document{Object: step.Object})
-	}
-	files, err := store.NewFiles(stored, written, "")
-	return &store.Setup{Store: files, Engine: w.engine}, err
+	o.SetResourceVersion(strconv.Itoa(c.writes))
+	c.files.Put(manifest.Document{Encoded: untyped.Encode(o)})
 }
 
 // reconcile writes to sync targets until all are at rest.
-func (w *world) reconcile(ctx context.Context) error {
+func (c *Cluster) reconcile(ctx context.Context) error {
 	writer := model.Writer{Verb: model.Replace, Manager: api.Name}
 	for range maxRounds {
-		setup, err := w.setup()
-		if err != nil {
-			return err
-		}
-		patches, err := inspect.Reconcile(ctx, setup, slices.Collect(maps.Keys(w.objects)))
+		patches, err := inspect.Reconcile(ctx, c.setup)
 		if len(patches) == 0 {
 			return err
 		}
 		for ref, patch := range patches {
-			target, err := model.MergePatch(w.get(ref), patch)
+			target, err := model.Parse(jsonpatch.MergePatch(c.files.Get(ref).JSON, patch))
 			if err == nil {
-				target, err = w.server.Incoming(w.get(ref), target, writer)
+				target, err = c.server.Incoming(c.Get(ref), target, writer)
 			}
 			if err != nil {
 				return err
 			}
-			w.store(target)
+			c.store(target)
 		}
 	}
 	return errors.New("sync does not come to rest")

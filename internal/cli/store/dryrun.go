@@ -51,12 +51,13 @@ type sender struct {
 
 func (s sender) dryRun(ctx context.Context, manifest *object, writer model.Writer) (run DryRun, err error) {
 	writer = writer.For(s.stored, manifest)
-	run = DryRun{Stored: s.stored, Writer: writer}
-	if manifest, err = model.Body(s.stored, manifest, writer.Verb); err != nil {
+	run = DryRun{Stored: s.stored, StoredJSON: untyped.JSON(s.stored.Object), Writer: writer}
+	body, err := model.Body(s.stored, manifest, writer.Verb)
+	if err != nil {
 		return run, err
 	}
 	isServerSide := writer.Verb == model.ServerSide
-	run.Incoming, err = s.send(ctx, manifest, writer)
+	run.Incoming, err = s.send(ctx, body, writer)
 	switch {
 	case apierrors.IsInvalid(err):
 		// Admission comes before validation, so what holdfast keeps may yet make this write valid.
@@ -68,13 +69,13 @@ func (s sender) dryRun(ctx context.Context, manifest *object, writer model.Write
 			return run, run.Refusal
 		}
 	case err != nil:
-	case s.bypass && (isServerSide || manifest.GetUID() != "") && isIgnored(s.stored):
+	case s.bypass && (isServerSide || body.GetUID() != "") && isIgnored(s.stored):
 		// Only an edit that adds the annotation gets past holdfast, so this answer has been through it.
 		run.Incoming, err = model.Incoming(s.stored, manifest, writer)
 	default:
-		removeNewNodePorts(run.Incoming, manifest, s.stored)
+		removeNewNodePorts(run.Incoming, body, s.stored)
 		if !isServerSide {
-			run.Incoming.SetUID(manifest.GetUID()) // the API server fills it in after admission
+			run.Incoming.SetUID(body.GetUID()) // the API server fills it in after admission
 		}
 	}
 	return run, err
@@ -104,18 +105,16 @@ func (s sender) send(ctx context.Context, manifest *object, writer model.Writer)
 	return answer, err
 }
 
-func isIgnored(o *object) bool {
-	return untyped.Map(o.Object, "metadata", "annotations")[api.IgnoreKey] == "true"
-}
+func isIgnored(o *object) bool { return untyped.Annotation(o, api.IgnoreKey) == "true" }
 
 // removeIgnore takes the annotation out of an answer. Its ownership goes too, or it would give the writer away.
 func removeIgnore(answer, manifest *object) error {
-	if stated, ok := untyped.Map(manifest.Object, "metadata", "annotations")[api.IgnoreKey]; ok {
+	if stated := untyped.Annotation(manifest, api.IgnoreKey); stated != nil {
 		return untyped.Annotate(answer, api.IgnoreKey, stated)
 	}
 	metadata := untyped.Map(answer.Object, "metadata")
 	removeMember(metadata, "annotations", api.IgnoreKey)
-	if entries := untyped.List(metadata, "managedFields"); entries != nil {
+	if entries, ok := metadata["managedFields"].([]any); ok {
 		metadata["managedFields"] = slices.DeleteFunc(entries, func(item any) bool {
 			entry, _ := item.(map[string]any)
 			removeMember(entry, "fieldsV1", "f:metadata", "f:annotations", "f:"+api.IgnoreKey)
@@ -139,14 +138,16 @@ func removeMember(members map[string]any, path ...string) {
 
 // removeNewNodePorts removes those that the dry run handed out, which happens after admission.
 func removeNewNodePorts(answer, manifest, stored *object) {
-	if untyped.Ref(answer).Kind != untyped.ServiceKind {
+	if untyped.Ref(answer).Kind.String() != "Service" {
 		return
 	}
 	ports := func(o *object) []map[string]any { return untyped.Entries(untyped.Map(o.Object, "spec"), "ports") }
-	known := slices.Concat(ports(manifest), ports(stored))
+	known := map[any]bool{} // the API server has taken each for a number
+	for _, port := range slices.Concat(ports(manifest), ports(stored)) {
+		known[port["nodePort"]] = true
+	}
 	for _, port := range ports(answer) {
-		isSame := func(other map[string]any) bool { return other["nodePort"] == port["nodePort"] }
-		if !slices.ContainsFunc(known, isSame) {
+		if !known[port["nodePort"]] {
 			delete(port, "nodePort")
 		}
 	}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -25,19 +26,20 @@ type Files struct {
 	namespace string
 	objects   map[policy.Ref]manifest.Document
 	// lists is keyed by a kind and a namespace, which is "" for all.
-	lists map[policy.Ref][]*object
+	lists map[policy.Ref][]policy.Ref
+}
+
+// EmptyFiles returns a store that has some kinds, and no object yet.
+func EmptyFiles(kinds policy.Kinds) *Files {
+	return &Files{kinds: kinds, objects: map[policy.Ref]manifest.Document{}, lists: map[policy.Ref][]policy.Ref{}}
 }
 
 // NewFiles makes a store for previewing the given manifests. Objects that name no namespace are in the given one;
 // if that is "", in the one that all stored objects share, or else in default.
 func NewFiles(stored, manifests []manifest.Document, namespace string) (*Files, error) {
-	f := &Files{
-		kinds:     kindsOf(manifests),
-		namespace: cmp.Or(namespace, soleNamespace(stored), metav1.NamespaceDefault),
-		objects:   map[policy.Ref]manifest.Document{},
-		lists:     map[policy.Ref][]*object{},
-	}
+	f := EmptyFiles(kindsOf(manifests))
 	maps.Copy(f.kinds, kindsOf(stored))
+	f.namespace = cmp.Or(namespace, soleNamespace(stored), metav1.NamespaceDefault)
 	var faults []error
 	for _, d := range stored {
 		faults = append(faults, f.add(d))
@@ -45,45 +47,52 @@ func NewFiles(stored, manifests []manifest.Document, namespace string) (*Files, 
 	return f, errors.Join(faults...)
 }
 
+// add makes a saved object what a cluster would have stored.
 func (f *Files) add(d manifest.Document) error {
-	namespace, err := f.NamespaceOf(d.Object)
-	d.Object.SetNamespace(namespace)
-	if d.Object.GetUID() == "" {
-		d.Object.SetUID("unknown") // every stored object has one, and it tells an apply from an overwrite
+	namespace, err := f.NamespaceOf(d.Encoded)
+	if namespace != d.Ref.Namespace || d.UID == "" || d.Ref.Kind == policy.SecretKind {
+		o := d.Decode()
+		o.SetNamespace(namespace)
+		o.SetUID(cmp.Or(d.UID, "unknown")) // every stored object has one, and it tells an apply from an overwrite
+		err = cmp.Or(err, model.FoldStringData(o))
+		d.Encoded = untyped.Encode(o)
 	}
-	ref := untyped.Ref(d.Object)
-	if ref.Name == "" {
-		return d.Errorf("the stored %s has no metadata.name", ref.Kind.Kind)
+	switch first, isKnown := f.objects[d.Ref]; {
+	case d.Ref.Name == "":
+		return d.Errorf("the stored %s has no metadata.name", d.Ref.Kind.Kind)
+	case isKnown:
+		return d.Errorf("%s is stored twice: it is also at %s", d.Ref, first.Position)
+	case err != nil:
+		return d.Errorf("%s: %w", d.Ref, err)
 	}
-	if first, ok := f.objects[ref]; ok {
-		return d.Errorf("%s is stored twice: it is also at %s", ref, first.Position)
-	}
-	if err := cmp.Or(err, model.FoldStringData(d.Object)); err != nil {
-		return d.Errorf("%s: %w", ref, err)
-	}
-	f.objects[ref] = d
-	for _, namespace := range slices.Compact([]string{"", namespace}) {
-		key := policy.Ref{Kind: ref.Kind, Namespace: namespace}
-		f.lists[key] = append(f.lists[key], d.Object)
-	}
+	f.Put(d)
 	return nil
+}
+
+// Put stores an object as it is, over any of its name. Nothing else may use the store meanwhile.
+func (f *Files) Put(d manifest.Document) {
+	if _, isKnown := f.objects[d.Ref]; !isKnown {
+		for _, namespace := range slices.Compact([]string{"", d.Ref.Namespace}) {
+			key := policy.Ref{Kind: d.Ref.Kind, Namespace: namespace}
+			f.lists[key] = append(f.lists[key], d.Ref)
+		}
+	}
+	f.objects[d.Ref] = d
 }
 
 // kindsOf takes a kind to be namespaced if any of its objects names a namespace.
 func kindsOf(documents []manifest.Document) policy.Kinds {
 	kinds := policy.Kinds{}
 	for _, d := range documents {
-		ref := untyped.Ref(d.Object)
-		kinds[ref.Kind] = policy.Served{Namespaced: kinds[ref.Kind].Namespaced || ref.Namespace != ""}
+		kinds[d.Ref.Kind] = policy.Served{Namespaced: kinds[d.Ref.Kind].Namespaced || d.Ref.Namespace != ""}
 	}
 	return kinds
 }
 
 func soleNamespace(documents []manifest.Document) (sole string) {
 	for _, d := range documents {
-		namespace := d.Object.GetNamespace()
-		sole = cmp.Or(sole, namespace)
-		if namespace != "" && namespace != sole {
+		sole = cmp.Or(sole, d.Ref.Namespace)
+		if d.Ref.Namespace != "" && d.Ref.Namespace != sole {
 			return ""
 		}
 	}
@@ -93,22 +102,28 @@ func soleNamespace(documents []manifest.Document) (sole string) {
 // Kinds implements Store.
 func (f *Files) Kinds() policy.Kinds { return f.kinds }
 
-// Get implements Store.
-func (f *Files) Get(_ context.Context, ref policy.Ref) (*object, error) {
-	return f.objects[ref].Object, nil
+// Get returns nil if there is no such object.
+func (f *Files) Get(ref policy.Ref) *untyped.Encoded { return f.objects[ref].Encoded }
+
+// Find implements Store.
+func (f *Files) Find(_ context.Context, ref policy.Ref) (*untyped.Encoded, error) {
+	return f.Get(ref), nil
 }
 
-// List implements Store.
-func (f *Files) List(_ context.Context, kind schema.GroupKind, namespace string) ([]*object, error) {
-	return f.lists[policy.Ref{Kind: kind, Namespace: namespace}], nil
+// FindAll implements Store.
+func (f *Files) FindAll(_ context.Context, kind schema.GroupKind, namespace string) (all []*untyped.Encoded, _ error) {
+	for _, ref := range f.lists[policy.Ref{Kind: kind, Namespace: namespace}] {
+		all = append(all, f.Get(ref))
+	}
+	return all, nil
 }
 
 // NamespaceOf implements Store.
-func (f *Files) NamespaceOf(manifest *object) (namespace string, err error) {
-	if f.kinds[untyped.Ref(manifest).Kind].Namespaced {
-		namespace = cmp.Or(manifest.GetNamespace(), f.namespace)
+func (f *Files) NamespaceOf(manifest *untyped.Encoded) (namespace string, err error) {
+	if f.kinds[manifest.Ref.Kind].Namespaced {
+		namespace = cmp.Or(manifest.Ref.Namespace, f.namespace)
 	}
-	return namespace, checkSpelling(manifest.GroupVersionKind())
+	return namespace, checkSpelling(manifest.Kind())
 }
 
 // checkSpelling refuses one of Kubernetes' kinds in the wrong case, which would pass for another kind.
@@ -125,22 +140,19 @@ func checkSpelling(kind schema.GroupVersionKind) error {
 }
 
 // DryRun implements Store.
-func (f *Files) DryRun(_ context.Context, manifest *object, writer model.Writer, _ State) (DryRun, error) {
+func (f *Files) DryRun(_ context.Context, manifest *object, writer model.Writer, _ State) (run DryRun, err error) {
 	stored, ok := f.objects[untyped.Ref(manifest)]
 	if !ok {
 		return DryRun{Incoming: manifest, Writer: writer}, nil
 	}
-	if have, want := stored.Object.GetAPIVersion(), manifest.GetAPIVersion(); have != want {
-		return DryRun{}, fmt.Errorf("the manifest is %s and %s is %s; only an API server can convert one to the other",
-			want, stored.Position, have)
+	if manifest.GetAPIVersion() != stored.APIVersion {
+		return run, fmt.Errorf("the manifest is %s and %s is %s; only an API server can convert one to the other",
+			manifest.GetAPIVersion(), stored.Position, stored.APIVersion)
 	}
-	writer = writer.For(stored.Object, manifest)
-	body, err := model.Body(stored.Object, manifest, writer.Verb)
-	if err != nil {
-		return DryRun{}, err
-	}
-	incoming, err := model.Incoming(stored.Object, body, writer)
-	return DryRun{Stored: stored.Object, Incoming: incoming, Writer: writer}, err
+	run = DryRun{Stored: stored.Decode(), StoredJSON: stored.JSON}
+	run.Writer = writer.For(run.Stored, manifest)
+	run.Incoming, err = model.Incoming(run.Stored, manifest, run.Writer)
+	return run, err
 }
 
 // Hints says how the files look to have been saved wrongly.
@@ -149,7 +161,7 @@ func (f *Files) Hints() []string {
 		return []string{"The stored files hold no object, so every write is a create."}
 	}
 	for _, d := range f.objects {
-		if untyped.Map(d.Object.Object, "metadata")["managedFields"] != nil {
+		if bytes.Contains(d.JSON, []byte(`"managedFields":[`)) {
 			return nil
 		}
 	}

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/restmapper"
 	"k8s.io/client-go/tools/pager"
 
+	"holdfast.dev/holdfast/internal/cli/untyped"
 	"holdfast.dev/holdfast/internal/cluster"
 	"holdfast.dev/holdfast/mutate/policy"
 )
@@ -68,7 +69,7 @@ func (l *Live) Kinds() policy.Kinds { return l.kinds }
 // Namespace returns the one for objects that name none.
 func (l *Live) Namespace() string { return l.namespace }
 
-// Get implements Store.
+// Get returns nil if there is no such object, or no such kind.
 func (l *Live) Get(ctx context.Context, ref policy.Ref) (*object, error) {
 	served, ok := l.kinds[ref.Kind]
 	if !ok {
@@ -88,7 +89,22 @@ func get(ctx context.Context, resource dynamic.ResourceInterface, name string) (
 	return stored, err
 }
 
-// List implements Store.
+// Find implements Store.
+func (l *Live) Find(ctx context.Context, ref policy.Ref) (*untyped.Encoded, error) {
+	stored, err := l.Get(ctx, ref)
+	return untyped.Encode(stored), err
+}
+
+// FindAll implements Store.
+func (l *Live) FindAll(ctx context.Context, kind schema.GroupKind, namespace string) (all []*untyped.Encoded, _ error) {
+	objects, err := l.List(ctx, kind, namespace)
+	for _, stored := range objects {
+		all = append(all, untyped.Encode(stored))
+	}
+	return all, err
+}
+
+// List returns a kind's objects in one namespace, or with "" in all.
 func (l *Live) List(ctx context.Context, kind schema.GroupKind, namespace string) (objects []*object, err error) {
 	served, ok := l.kinds[kind]
 	if !ok {
@@ -152,8 +168,7 @@ func (l *Live) Names(ctx context.Context, kind string) (names []string, err erro
 	if err != nil {
 		return nil, err
 	}
-	resource := l.metadata.Resource(l.kinds[ref.Kind].Resource).Namespace(ref.Namespace)
-	list, err := resource.List(ctx, metav1.ListOptions{Limit: 500})
+	list, err := l.Metadata(ref.Kind, ref.Namespace).List(ctx, metav1.ListOptions{Limit: 500})
 	if err != nil {
 		return nil, err
 	}
@@ -163,8 +178,7 @@ func (l *Live) Names(ctx context.Context, kind string) (names []string, err erro
 	return names, nil
 }
 
-func (l *Live) mappingOf(manifest *object) (*meta.RESTMapping, error) {
-	kind := manifest.GroupVersionKind()
+func (l *Live) mappingOf(kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
 	mapping, err := l.mapper.RESTMapping(kind.GroupKind(), kind.Version)
 	if meta.IsNoMatchError(err) {
 		return nil, fmt.Errorf("the cluster has no such kind in %s; is its CRD installed?", kind.GroupVersion())
@@ -174,7 +188,7 @@ func (l *Live) mappingOf(manifest *object) (*meta.RESTMapping, error) {
 
 // resourceOf returns a client for a manifest's object, in the manifest's version.
 func (l *Live) resourceOf(manifest *object) (dynamic.ResourceInterface, error) {
-	mapping, err := l.mappingOf(manifest)
+	mapping, err := l.mappingOf(manifest.GroupVersionKind())
 	if err != nil {
 		return nil, err
 	}
@@ -182,10 +196,10 @@ func (l *Live) resourceOf(manifest *object) (dynamic.ResourceInterface, error) {
 }
 
 // NamespaceOf implements Store.
-func (l *Live) NamespaceOf(manifest *object) (string, error) {
-	mapping, err := l.mappingOf(manifest)
+func (l *Live) NamespaceOf(manifest *untyped.Encoded) (string, error) {
+	mapping, err := l.mappingOf(manifest.Kind())
 	if err != nil || mapping.Scope.Name() != meta.RESTScopeNameNamespace {
 		return "", err
 	}
-	return cmp.Or(manifest.GetNamespace(), l.namespace), nil
+	return cmp.Or(manifest.Ref.Namespace, l.namespace), nil
 }
