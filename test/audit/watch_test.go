@@ -3,15 +3,19 @@ package audit_test
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"holdfast.dev/holdfast/api"
@@ -144,6 +148,25 @@ func TestAWatchTakesADroppedStructForOneField(t *testing.T) {
 	if want := []string{claimPath + " 3", claimPath + ".uid 1", annotations + ".a 1", annotations + ".b 1"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func TestAWatchOutlivesTheAPIServer(t *testing.T) {
+	t.Parallel()
+	bare := start(t)
+	w := newWorld(t, bare)
+	web := w.create(deployment)
+	end := watch(t, bare.Admin, "-n", w.namespace)
+	bare.StopAPIServer(t)
+	bare.StartAPIServer(t)
+	// The watch may have to list again, and misses what comes before that. So the fight goes on until it is seen.
+	go wait.UntilWithContext(t.Context(), func(ctx context.Context) {
+		patch := func(by *harness.Client, text string) { // the next round follows a failure
+			_ = by.Patch(ctx, web.manifest.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(text)))
+		}
+		patch(w.other, addLabel)
+		patch(w.operator, `{"metadata":{"labels":{"mesh.example.com/id":null}}}`)
+	}, 100*time.Millisecond)
+	has(t, end(4), "Writes may have been missed, since the watch broke", "Fighting  Deployment.apps "+labelPath)
 }
 
 func describe(row *audit.Row) string {
