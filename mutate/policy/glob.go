@@ -7,10 +7,13 @@ import (
 )
 
 // Globs matches text against patterns in which * is any text and ? is one character. The zero value matches nothing.
-// Go and CEL run the same regular expression, so they cannot disagree.
+// CEL runs the same regular expression.
 type Globs struct {
 	Literals []string
 	Pattern  *regexp.Regexp
+	// Most texts are settled without Pattern: prefixes has each glob whose one wildcard is a final *, and needles
+	// has the longest plain part of each other glob.
+	prefixes, needles []string
 }
 
 var wildcards = strings.NewReplacer(`\*`, `.*`, `\?`, `.`, `\\`, `\\`)
@@ -23,10 +26,16 @@ func NewGlobs(patterns []string, more ...string) Globs {
 	var alternatives []string
 	for _, p := range slices.Concat(patterns, more) {
 		p = strings.ToValidUTF8(p, "\uFFFD")
-		if isGlob(p) {
-			alternatives = append(alternatives, wildcards.Replace(regexp.QuoteMeta(p)))
-		} else {
+		if !isGlob(p) {
 			g.Literals = append(g.Literals, p)
+			continue
+		}
+		alternatives = append(alternatives, wildcards.Replace(regexp.QuoteMeta(p)))
+		if prefix := strings.TrimSuffix(p, "*"); !isGlob(prefix) {
+			g.prefixes = append(g.prefixes, prefix)
+		} else {
+			parts := strings.Split(strings.ReplaceAll(p, "?", "*"), "*")
+			g.needles = append(g.needles, slices.MaxFunc(parts, func(a, b string) int { return len(a) - len(b) }))
 		}
 	}
 	if alternatives != nil {
@@ -38,7 +47,10 @@ func NewGlobs(patterns []string, more ...string) Globs {
 func (g Globs) IsZero() bool { return g.Literals == nil && g.Pattern == nil }
 
 func (g Globs) Match(text string) bool {
-	return slices.Contains(g.Literals, text) || (g.Pattern != nil && g.Pattern.MatchString(text))
+	starts := func(prefix string) bool { return strings.HasPrefix(text, prefix) }
+	isIn := func(needle string) bool { return strings.Contains(text, needle) }
+	return slices.Contains(g.Literals, text) || slices.ContainsFunc(g.prefixes, starts) ||
+		(slices.ContainsFunc(g.needles, isIn) && g.Pattern.MatchString(text))
 }
 
 // Regexp is one regular expression for the literals and the pattern.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"holdfast.dev/holdfast/api"
 )
@@ -21,12 +22,19 @@ var (
 		api.GroupVersion.Group, "admissionregistration.k8s.io", "certificates.k8s.io", "coordination.k8s.io",
 		"resource.k8s.io", "*.apiserver.k8s.io", "*metrics.k8s.io", "wgpolicyk8s.io", "reports.kyverno.io", "openreports.io",
 	}
-	excludedKinds = []string{
+	excludedKinds = sets.New(KeptApart...).Insert(parseKinds(
 		"ComponentStatus", "ReplicaSet.apps", "ControllerRevision.apps", "IPAddress.networking.k8s.io",
 		"CSINode.storage.k8s.io", "CSIStorageCapacity.storage.k8s.io", "VolumeAttachment.storage.k8s.io",
 		"CiliumEndpoint.cilium.io", "CiliumEndpointSlice.cilium.io", "CiliumIdentity.cilium.io", "CiliumNode.cilium.io",
-	}
+	)...)
 )
+
+func parseKinds(names ...string) (kinds []schema.GroupKind) {
+	for _, name := range names {
+		kinds = append(kinds, schema.ParseGroupKind(name))
+	}
+	return kinds
+}
 
 func (s *Set) indexKinds() {
 	var preserving []*Policy
@@ -60,8 +68,7 @@ func (s *Set) WildcardCovers(p *Policy, kind schema.GroupKind) bool {
 	takes := func(pattern schema.GroupKind) bool { return Matches(pattern, kind) }
 	isWildcard := func(pattern schema.GroupKind) bool { return pattern.Kind == AnyKind && takes(pattern) }
 	return slices.ContainsFunc(p.Preserve.Kinds, isWildcard) && !slices.ContainsFunc(p.Preserve.Except, takes) &&
-		!slices.Contains(KeptApart, kind) && !slices.Contains(excludedKinds, kind.String()) &&
-		!s.excludedGroups.Match(kind.Group)
+		!excludedKinds.Has(kind) && !s.excludedGroups.Match(kind.Group)
 }
 
 // Preserving returns a kind's PreservePolicies.
