@@ -82,7 +82,7 @@ type Status struct {
 	// ObservedGeneration is the generation that this status describes.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// Conditions holds Ready, whose reason is Active, Waiting (for a kind to be installed), Invalid,
+	// Conditions holds Ready, whose reason is Active, Waiting (the message says for what), Invalid,
 	// or Forbidden (holdfast lacks RBAC; the message has the rule to add). It also holds Refused
 	// while the API server will not register the spec.
 	// +listType=map

@@ -126,7 +126,7 @@ type Field struct {
 	// +listType=atomic
 	// +optional
 	Owners []string `json:"owners,omitempty"`
-	// Pinned undoes changes too, not only removals.
+	// Pinned undoes changes too, not only removals. Under Fight, a change always takes a fight.
 	// +optional
 	Pinned bool `json:"pinned,omitempty"`
 	// Placeholders are strings, numbers or booleans that count as omitted.
@@ -138,7 +138,7 @@ type Field struct {
 	// If is a CEL expression that must be true for the field to be kept. It can read object (the write),
 	// oldObject (as stored), value (the stored field), key (its map key, or its list entry's first key),
 	// entry (the stored list entry that it is in), autoscaled (whether a HorizontalPodAutoscaler
-	// targets the object) and swept (whether the write also drops another's key that only does not name).
+	// targets the object) and swept (whether the write also drops another's key that `only` does not name).
 	// If it fails to evaluate, the field is kept.
 	// +kubebuilder:validation:MaxLength=2048
 	// +optional

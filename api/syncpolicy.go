@@ -2,7 +2,8 @@ package api
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// SyncPolicy makes an object carry the labels and annotations of the object that refers to it.
+// SyncPolicy makes an object carry the labels and annotations of its source: the object that refers to it,
+// the one that it names, or its Namespace.
 // A policy with the name of a built-in one replaces it.
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,shortName=spol,categories=holdfast
@@ -62,7 +63,8 @@ type SyncPolicySpec struct {
 	// +kubebuilder:validation:XValidation:rule="self.all(r, r.kind != '*' || (has(r.group) && size(r.group) > 0))",message="kind * needs a group: the core group holds Secrets"
 	// +listType=atomic
 	Targets []Resource `json:"targets"`
-	// PausedWhen is a CEL expression on source and the lookups. While it is true, no target of that source moves.
+	// PausedWhen is a CEL expression on source and the lookups. While it is true, or fails, no target of that
+	// source moves.
 	// +kubebuilder:validation:MaxLength=2048
 	// +optional
 	PausedWhen string `json:"pausedWhen,omitempty"`
@@ -92,8 +94,8 @@ type SyncPolicySpec struct {
 
 // Reference says where one object names another.
 type Reference struct {
-	// Path leads to {apiVersion, kind, name}, to {apiGroup, kind, name}, or to a bare name if only one
-	// kind can be meant. [] crosses a list, as in spec.template.spec.volumes[].configMap.name.
+	// Path leads to {kind, name} with an apiVersion, apiGroup or group, or to {name} or a bare name if only
+	// one kind can be meant. [] crosses a list, as in spec.template.spec.volumes[].configMap.name.
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:Pattern=`^[^.\[\]*"\s,]+(\.[^.\[\]*"\s,]+|\.\*|\[([^.\[\]*"\s,]+(, ?[^.\[\]*"\s,]+)*)?\]|\["([^"\\]|\\.)+"\])*$`
 	Path string `json:"path"`
@@ -158,12 +160,13 @@ type SyncStatus struct {
 type TargetCounts struct {
 	// InSync counts targets that carry what they should.
 	InSync int32 `json:"inSync"`
-	// Waiting counts targets that do not exist yet, lack a lookup or a legal value, or have yet to be
-	// written, and references that are not followed.
+	// Waiting counts targets that do not exist yet, lack a lookup, a controller or a legal value, or have yet
+	// to be written, and references that are not followed.
 	Waiting int32 `json:"waiting"`
-	// Conflict counts targets whose sources disagree or form a cycle.
+	// Conflict counts targets whose sources disagree or form a cycle, or whose controller selects them by a label
+	// that would move.
 	Conflict int32 `json:"conflict"`
-	// Paused counts targets of a paused source.
+	// Paused counts targets that are paused, or whose source is.
 	Paused int32 `json:"paused"`
 	// Stale counts targets that keep a key which holdfast set, and which no source gives any more.
 	// +kubebuilder:default=0

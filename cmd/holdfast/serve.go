@@ -82,7 +82,7 @@ its CRDs, registers itself, signs its own certificate if given none, and deregis
 	flags.BoolVar(&s.WarnOnly, "warn-only", false,
 		"change nothing: give every policy, built-ins and the reconciler included, the Warn action")
 	flags.StringSliceVar(&s.Namespaces, "namespaces", nil,
-		"act only in namespaces that match these globs, and on no cluster-scoped object")
+		"act only in namespaces that match these globs, and on no other cluster-scoped object than those Namespaces")
 	flags.StringSliceVar(&s.DisabledBuiltins, "disable-builtins", nil, "built-in policies to turn off")
 	flags.StringSliceVar(&s.EnabledBuiltins, "enable-builtins", nil, "built-in policies to turn on: resets, secrets")
 	flags.StringSliceVar(&s.ExcludedGroups, "exclude-groups", nil,
@@ -94,7 +94,8 @@ its CRDs, registers itself, signs its own certificate if given none, and deregis
 		"also exempt the controllers of Kyverno, HNC, Open Cluster Management and Capsule, which undo tampering")
 	flags.StringSliceVar(&s.FailOpenNamespaces, "fail-open-namespaces", nil,
 		"globs on namespaces where an outage refuses no write, besides the platform's own")
-	flags.BoolVar(&f.learn, "learn", true, "learn which field managers each automated user writes as, and record Findings")
+	flags.BoolVar(&f.learn, "learn", true,
+		"learn which field managers each automated user writes as, record Findings and end fights")
 	flags.BoolVar(&f.slowLoops, "slow-loops", true, "delay the writes of an operator that a kept field drives into a loop")
 	return cmd
 }

@@ -117,7 +117,7 @@ spec:
                         If is a CEL expression that must be true for the field to be kept. It can read object (the write),
                         oldObject (as stored), value (the stored field), key (its map key, or its list entry's first key),
                         entry (the stored list entry that it is in), autoscaled (whether a HorizontalPodAutoscaler
-                        targets the object) and swept (whether the write also drops another's key that only does not name).
+                        targets the object) and swept (whether the write also drops another's key that `only` does not name).
                         If it fails to evaluate, the field is kept.
                       maxLength: 2048
                       type: string
@@ -159,7 +159,8 @@ spec:
                         rule: '!self.matches(''^(apiVersion|kind|status)([.[]|$)'')
                           && (!self.matches(''^metadata([.]|$)'') || self.matches(''^metadata[.](labels|annotations|finalizers|ownerReferences)([.[]|$)''))'
                     pinned:
-                      description: Pinned undoes changes too, not only removals.
+                      description: Pinned undoes changes too, not only removals. Under
+                        Fight, a change always takes a fight.
                       type: boolean
                     placeholders:
                       description: |-
@@ -336,7 +337,7 @@ spec:
             properties:
               conditions:
                 description: |-
-                  Conditions holds Ready, whose reason is Active, Waiting (for a kind to be installed), Invalid,
+                  Conditions holds Ready, whose reason is Active, Waiting (the message says for what), Invalid,
                   or Forbidden (holdfast lacks RBAC; the message has the rule to add). It also holds Refused
                   while the API server will not register the spec.
                 items:

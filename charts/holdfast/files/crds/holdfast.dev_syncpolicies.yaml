@@ -50,7 +50,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          SyncPolicy makes an object carry the labels and annotations of the object that refers to it.
+          SyncPolicy makes an object carry the labels and annotations of its source: the object that refers to it,
+          the one that it names, or its Namespace.
           A policy with the name of a built-in one replaces it.
         properties:
           apiVersion:
@@ -323,8 +324,9 @@ spec:
                   so that the target is deleted with the source.
                 type: boolean
               pausedWhen:
-                description: PausedWhen is a CEL expression on source and the lookups.
-                  While it is true, no target of that source moves.
+                description: |-
+                  PausedWhen is a CEL expression on source and the lookups. While it is true, or fails, no target of that
+                  source moves.
                 maxLength: 2048
                 type: string
               referencedBy:
@@ -336,8 +338,8 @@ spec:
                   properties:
                     path:
                       description: |-
-                        Path leads to {apiVersion, kind, name}, to {apiGroup, kind, name}, or to a bare name if only one
-                        kind can be meant. [] crosses a list, as in spec.template.spec.volumes[].configMap.name.
+                        Path leads to {kind, name} with an apiVersion, apiGroup or group, or to {name} or a bare name if only
+                        one kind can be meant. [] crosses a list, as in spec.template.spec.volumes[].configMap.name.
                       maxLength: 512
                       pattern: ^[^.\[\]*"\s,]+(\.[^.\[\]*"\s,]+|\.\*|\[([^.\[\]*"\s,]+(,
                         ?[^.\[\]*"\s,]+)*)?\]|\["([^"\\]|\\.)+"\])*$
@@ -357,8 +359,8 @@ spec:
                   properties:
                     path:
                       description: |-
-                        Path leads to {apiVersion, kind, name}, to {apiGroup, kind, name}, or to a bare name if only one
-                        kind can be meant. [] crosses a list, as in spec.template.spec.volumes[].configMap.name.
+                        Path leads to {kind, name} with an apiVersion, apiGroup or group, or to {name} or a bare name if only
+                        one kind can be meant. [] crosses a list, as in spec.template.spec.volumes[].configMap.name.
                       maxLength: 512
                       pattern: ^[^.\[\]*"\s,]+(\.[^.\[\]*"\s,]+|\.\*|\[([^.\[\]*"\s,]+(,
                         ?[^.\[\]*"\s,]+)*)?\]|\["([^"\\]|\\.)+"\])*$
@@ -442,7 +444,7 @@ spec:
             properties:
               conditions:
                 description: |-
-                  Conditions holds Ready, whose reason is Active, Waiting (for a kind to be installed), Invalid,
+                  Conditions holds Ready, whose reason is Active, Waiting (the message says for what), Invalid,
                   or Forbidden (holdfast lacks RBAC; the message has the rule to add). It also holds Refused
                   while the API server will not register the spec.
                 items:
@@ -541,8 +543,9 @@ spec:
                 description: Targets counts the policy's targets by state.
                 properties:
                   conflict:
-                    description: Conflict counts targets whose sources disagree or
-                      form a cycle.
+                    description: |-
+                      Conflict counts targets whose sources disagree or form a cycle, or whose controller selects them by a label
+                      that would move.
                     format: int32
                     type: integer
                   ignored:
@@ -556,7 +559,8 @@ spec:
                     format: int32
                     type: integer
                   paused:
-                    description: Paused counts targets of a paused source.
+                    description: Paused counts targets that are paused, or whose source
+                      is.
                     format: int32
                     type: integer
                   stale:
@@ -567,8 +571,8 @@ spec:
                     type: integer
                   waiting:
                     description: |-
-                      Waiting counts targets that do not exist yet, lack a lookup or a legal value, or have yet to be
-                      written, and references that are not followed.
+                      Waiting counts targets that do not exist yet, lack a lookup, a controller or a legal value, or have yet
+                      to be written, and references that are not followed.
                     format: int32
                     type: integer
                 required:
