@@ -65,13 +65,7 @@ func (v *Value) Children() []Value {
 		return nil
 	}
 	if v.children == nil {
-		s := stacks.Get().(*stack)
-		gjson.Result{Type: gjson.JSON, Raw: v.Raw}.ForEach(func(key, value gjson.Result) bool {
-			s.push(0, Value{Name: key.Str, Raw: value.Raw})
-			return true
-		})
-		v.children = s.pop(0, make([]Value, len(*s)))
-		stacks.Put(s)
+		v.children = childrenOf(v.Raw)
 	}
 	return v.children
 }
@@ -130,13 +124,17 @@ func (v *Value) CountEntries() int { return int(gjson.Get(v.Raw, "#").Int()) }
 
 // Text returns a string's content, and "" for any other value.
 func (v *Value) Text() string {
-	switch {
-	case !v.IsString():
+	if !v.IsString() {
 		return ""
-	case strings.IndexByte(v.Raw, '\\') < 0:
-		return v.Raw[1 : len(v.Raw)-1]
 	}
-	return gjson.Parse(v.Raw).Str
+	return unquote(v.Raw)
+}
+
+func unquote(raw string) string {
+	if strings.IndexByte(raw, '\\') < 0 {
+		return raw[1 : len(raw)-1]
+	}
+	return gjson.Parse(raw).Str
 }
 
 // Canonical returns the value as the API server would write it, whichever way a string was escaped.
