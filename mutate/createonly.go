@@ -8,6 +8,7 @@ import (
 	"holdfast.dev/holdfast/internal/managedfields"
 	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/internal/restore"
+	"holdfast.dev/holdfast/mutate/coverage"
 	"holdfast.dev/holdfast/mutate/ownership"
 	"holdfast.dev/holdfast/mutate/policy"
 )
@@ -66,14 +67,14 @@ func (d *decision) keepCreateOnly(policies []*policy.Policy) bool {
 		}
 	}
 	for field := range root.Members {
-		if isContent(field.Name) {
+		if field.IsContent() {
 			keep(field)
 		}
 	}
 	keep(labels)
 	keyLands := addsKey && restore.AnnotationFits(annotations.Incoming.Get(key), annotations.Stored)
 	for annotation := range annotations.Members {
-		if !slices.Contains(neverKept, annotation.Name) && (annotation.Name != key || !keyLands) {
+		if !slices.Contains(coverage.NeverKept, annotation.Name) && (annotation.Name != key || !keyLands) {
 			keep(annotation)
 		}
 	}
@@ -82,34 +83,17 @@ func (d *decision) keepCreateOnly(policies []*policy.Policy) bool {
 		keep(root.Member("metadata", policy.OwnerReferences))
 	}
 	if root.IsPatched() {
-		d.createOnly = !root.IsPartlyExempt()
-		d.keepWriteOnlyOwners()
+		d.tree.AllStays = !root.IsPartlyExempt()
+		d.tree.RestoreWriteOnlyOwners()
 	}
 	return d.action(policies[i]) == api.Restore
-}
-
-// keepWriteOnlyOwners puts back the owners of fields that no object shows, such as a Secret's stringData.
-func (d *decision) keepWriteOnlyOwners() {
-	root, managers := &d.tree.Root, d.tree.Managers()
-	for _, entry := range slices.Concat(managers.StoredEntries, managers.IncomingEntries) {
-		for _, owned := range entry.Fields.Members() {
-			name, isMember := strings.CutPrefix(owned.Name, "f:")
-			if isMember && root.Stored.Get(name) == nil && root.Incoming.Get(name) == nil {
-				root.Member(name).Restore()
-			}
-		}
-	}
 }
 
 // writerStates reports whether an edit's writer stands behind the annotation: its manifest has it, whoever
 // added it first, or it still owns it after the write.
 func (d *decision) writerStates(key string) bool {
-	writer := d.writer().Manager
-	if managedfields.AppliesClientSide(writer, d.review.incoming) {
+	if managedfields.AppliesClientSide(d.writer().Manager, d.review.incoming) {
 		return d.createOnlyKey(managedfields.LastManifest(d.review.incoming)) != ""
 	}
-	return writer != "" && slices.ContainsFunc(d.tree.Managers().IncomingEntries, func(e managedfields.Entry) bool {
-		// kubectl's server-side apply has an entry of its own, and its other verbs' say nothing of this manifest.
-		return e.Is(writer) && (writer != "kubectl" || e.IsApplier()) && e.OwnsAnnotation(key)
-	})
+	return d.writer().StillOwns(key)
 }

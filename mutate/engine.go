@@ -97,8 +97,7 @@ func (d *decision) classify() WriteKind {
 		return Overwrite
 	case slices.Contains(managedfields.HandEditors, r.FieldManager):
 		return HandEdit
-	case d.engine.AutomatedUsers.Match(r.User),
-		managedfields.IsDeploymentTool(r.FieldManager) && r.FieldManager != managedfields.Replace:
+	case d.isAutomated, managedfields.IsDeploymentTool(r.FieldManager) && r.FieldManager != managedfields.Replace:
 		return AutomatedEdit
 	// An apply that gives up its last field leaves no incoming entry.
 	case managedfields.Applies(r.FieldManager, d.tree.Managers().IncomingEntries),

@@ -1,10 +1,11 @@
 package mutate
 
 import (
+	"cmp"
 	"slices"
 
-	"holdfast.dev/holdfast/internal/managedfields"
 	"holdfast.dev/holdfast/internal/restore"
+	"holdfast.dev/holdfast/mutate/coverage"
 	"holdfast.dev/holdfast/mutate/ownership"
 	"holdfast.dev/holdfast/mutate/policy"
 )
@@ -12,20 +13,15 @@ import (
 // whyLetGo says why this write may drop or change a field under a rule; or "" if the field is to be kept.
 // It keeps only on evidence that someone else wrote the field, and steps into an edit only as far as `when` says.
 func (d *decision) whyLetGo(rule *policy.Rule, field *restore.Field, owned ownership.Ownership) string {
+	if reason := cmp.Or(field.Exemption(), d.whyUntracked(rule, field)); reason != "" {
+		return reason
+	}
 	switch {
-	case field.Exemption() != "":
-		return field.Exemption()
-	case rule.IsOpen && len(d.tree.Managers().StoredEntries) == 0:
-		return "the object has no managedFields, so it may be the writer's"
-	case rule.IsOpen && field.Top() == "spec" && field.AtomicParent() != nil:
-		return "managedFields tracks it only as part of a whole, so it may be the writer's"
-	case rule.IsOpen && owned.Entry == nil && d.mayComeFromConversion(field):
-		return "it has no owner, and may stand for a field of another API version"
 	case d.needsFight(rule, field):
 		return d.whyNoFight(rule, field, owned)
 	case !rule.Owners.IsZero(): // they settle whose it is
 		return ""
-	case rule.Policy.Preserve.NamesUsers() && (owned.Whose == ownership.InDoubt || isUnderDefaultName(owned)):
+	case rule.Policy.Preserve.NamesUsers() && (owned.Whose == ownership.InDoubt || owned.IsUnderDefaultName()):
 		return "" // the policy names the culprit
 	case owned.Whose == ownership.Own:
 		return owned.Reason
@@ -43,16 +39,12 @@ func (d *decision) whyLetGo(rule *policy.Rule, field *restore.Field, owned owner
 
 const mayOwn = "the writer may own it"
 
-// mayComeFromConversion is for the annotations in which one API version carries what only another has a field for,
-// as autoscaling/v1 does an autoscaler's metrics. Keeping one would put back a part of the spec.
-func (d *decision) mayComeFromConversion(field *restore.Field) bool {
-	version := d.review.stored.Get("apiVersion").Text()
-	isOfAnother := func(entry managedfields.Entry) bool { return entry.APIVersion != "" && entry.APIVersion != version }
-	return field.Parent.Name == policy.Annotations && slices.ContainsFunc(d.tree.Managers().StoredEntries, isOfAnother)
-}
-
-func isUnderDefaultName(owned ownership.Ownership) bool {
-	return owned.ByNameOnly && managedfields.IsDefaultName(owned.Manager())
+// whyUntracked holds back the built-ins that take every key, where managedFields cannot say whose each is.
+func (d *decision) whyUntracked(rule *policy.Rule, field *restore.Field) string {
+	if !rule.IsOpen {
+		return ""
+	}
+	return d.writer().WhyUntracked(field)
 }
 
 // needsFight reports whether nothing but a fight keeps the field. That holds even for an overwrite that states
@@ -76,14 +68,14 @@ func (d *decision) whyNoReset(rule *policy.Rule, field *restore.Field) string {
 
 // whyNoFight says why a field is not fought over; or "" if it is. It notes the loss, so that a fight can be counted.
 func (d *decision) whyNoFight(rule *policy.Rule, field *restore.Field, owned ownership.Ownership) string {
-	isOthers := owned.Whose == ownership.Others && owned.Entry != nil
+	isOthers := owned.IsAnothers()
 	if !isOthers && !owned.ByNameOnly {
 		return mayOwn
 	}
 	if reason := d.whyNoReset(rule, field); reason != "" {
 		return reason
 	}
-	if !d.holds(rule, field) {
+	if !d.conditions.Holds(rule, field) {
 		return ifIsFalse
 	}
 	// A count that the writer has not fought for is a new wish. Omitting it asks for 1.
@@ -121,7 +113,7 @@ func (d *decision) judge(rule *policy.Rule, field *restore.Field) {
 		allowRemoval(field, reason)
 		return
 	}
-	if !d.holds(rule, field) {
+	if !d.conditions.Holds(rule, field) {
 		if rule.If.Reads(policy.VarObject) != nil {
 			d.stampUID() // restored fields could make it true
 		}
@@ -140,15 +132,17 @@ func (d *decision) judge(rule *policy.Rule, field *restore.Field) {
 	})
 }
 
-// sweeps reports whether the write also drops, from the field's map, another's key that the rule does not name.
-func (d *decision) sweeps(rule *policy.Rule, field *restore.Field) bool {
-	for i := range field.Parent.Stored.Members() {
-		other := field.Parent.Child(i)
-		if other.Incoming != nil || other.Exemption() != "" ||
-			rule.Only == nil || rule.Only.Match(other.Name, d.objectName()) {
-			continue
-		}
-		if owned := d.writer().Of(other); owned.Whose == ownership.Others && owned.Entry != nil {
+// Autoscaled implements coverage.Surroundings.
+func (d *decision) Autoscaled() bool { return d.facts.Autoscaled(d.review.Ref()) }
+
+// Swept implements coverage.Surroundings.
+func (d *decision) Swept(rule *policy.Rule, field *restore.Field) bool {
+	if field.IsEntry() {
+		return false
+	}
+	for other := range field.Parent.ChangedChildren {
+		isUnnamed := rule.Only != nil && !coverage.Names(d.tree, rule, other)
+		if other.Incoming == nil && other.Exemption() == "" && isUnnamed && d.writer().Of(other).IsAnothers() {
 			return true
 		}
 	}

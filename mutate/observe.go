@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"holdfast.dev/holdfast/internal/managedfields"
-	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/internal/restore"
+	"holdfast.dev/holdfast/mutate/coverage"
 	"holdfast.dev/holdfast/mutate/ownership"
 	"holdfast.dev/holdfast/mutate/policy"
 )
@@ -62,8 +62,8 @@ const (
 	MeantByPerson     = "a person replaced what a person had written"
 )
 
-// What one review observes is bounded, and so is the search for it. A write that loses more is seen again.
-const maxSet, maxLost, maxKept, maxVisits = 64, 64, 8, 2_000
+// What one review observes is bounded. A write that loses more is seen again.
+const maxSet, maxLost, maxKept = 64, 64, 8
 
 // observe must come after all that restores a field.
 func (d *decision) observe() {
@@ -71,17 +71,16 @@ func (d *decision) observe() {
 	if r.DryRun || r.isStale() || d.Write == HandEdit || policy.IsDeleting(r.stored) {
 		return
 	}
-	isAutomated := d.engine.AutomatedUsers.Match(r.User)
-	if isAutomated && !slices.Contains(managedfields.HandEditors, r.FieldManager) {
+	if d.isAutomated && !slices.Contains(managedfields.HandEditors, r.FieldManager) {
 		d.Observed.Name = d.writer().Name
 	}
-	if d.Write == Create || d.exempted || !d.engine.IsCovered(r.Kind.GroupKind()) {
+	if d.Write == Create || d.exempted || len(d.policies) == 0 {
 		return
 	}
 	if d.writer().Name.Manager != "" {
 		d.observeSet()
 	}
-	if d.Skipped == "" && (isAutomated || d.Write == AutomatedEdit || d.writer().Name.Manager != "") {
+	if d.Skipped == "" && (d.isAutomated || d.Write == AutomatedEdit || d.writer().Name.Manager != "") {
 		d.observeKept()
 		d.observeLost()
 	}
@@ -90,21 +89,21 @@ func (d *decision) observe() {
 // observeSet reads the write backwards: what its undoing would lose, it sets.
 func (d *decision) observeSet() {
 	backwards := restore.NewTree(d.review.incoming, d.review.stored)
+	defer backwards.Release()
 	note := func(field *restore.Field) {
 		if len(d.Observed.Set) < maxSet && !field.Reported && ownership.ManagerOf(field) == d.writer().Name.Manager {
 			field.Reported = true
 			d.Observed.Set = append(d.Observed.Set, field.ID())
 		}
 	}
-	for _, p := range d.engine.Preserving(d.review.Kind.GroupKind()) {
+	for _, p := range d.policies {
 		for _, rule := range p.Preserve.Rules {
 			if rule.SeesPutBack() {
-				f := finder{rule: rule, objectName: d.objectName(), visit: note}
-				f.walk(&backwards.Root, 0)
+				coverage.Lost(backwards, rule, note, nil)
 			}
 		}
 	}
-	eachChanged(backwards, func(field *restore.Field) bool {
+	coverage.EachChanged(backwards, func(field *restore.Field) bool {
 		if field.Incoming == nil {
 			note(field)
 		} else if before := d.tree.Root.AtSameKeys(field); before != nil && d.writer().Of(before).Whose == ownership.Others {
@@ -139,10 +138,10 @@ func (d *decision) observeLost() {
 				return true
 			}
 		}
-		if len(seen) == maxLost || field.IsRestored() || field.Exemption() != "" || onlyGrows(field) {
+		if len(seen) == maxLost || field.IsRestored() || field.Exemption() != "" || coverage.OnlyGrows(field) {
 			return false
 		}
-		if owned := d.writer().Of(field); (owned.Whose == ownership.Others || owned.Inherited) && owned.Entry != nil {
+		if owned := d.writer().Of(field); owned.IsAnothers() || (owned.Inherited && owned.Entry != nil) {
 			seen[field] = true
 			loss := d.lossOf(field, owned)
 			loss.Meant = d.whyMeant(field, owned)
@@ -154,7 +153,7 @@ func (d *decision) observeLost() {
 	for _, field := range slices.Concat(d.contested, d.fought) {
 		note(field)
 	}
-	eachChanged(d.tree, note)
+	coverage.EachChanged(d.tree, note)
 }
 
 func (d *decision) whyMeant(field *restore.Field, owned ownership.Ownership) string {
@@ -163,7 +162,7 @@ func (d *decision) whyMeant(field *restore.Field, owned ownership.Ownership) str
 		return MeantByKubernetes
 	case w.IsInOwnDomain(field):
 		return MeantAsMessage
-	case !d.engine.AutomatedUsers.Match(w.User) && managedfields.IsKubectl(owned.Manager()):
+	case !d.isAutomated && managedfields.IsKubectl(owned.Manager()):
 		return MeantByPerson
 	case w.FieldManager == "" && !w.IsOverwrite && w.RunsKubectl():
 		return "the writer runs kubectl, and this may be a rollout undo"
@@ -186,14 +185,7 @@ func (d *decision) isPlaceholder(field *restore.Field) bool {
 		return rule.Placeholders != nil && rule.IsOmitted(field.Stored) && rule.Text == field.String()
 	}
 	hasRule := func(p *policy.Policy) bool { return slices.ContainsFunc(p.Preserve.Rules, omits) }
-	return field.Stored.IsEmpty() || slices.ContainsFunc(d.engine.Preserving(d.review.Kind.GroupKind()), hasRule)
-}
-
-// onlyGrows reports whether a write adds to a list that is owned as a whole, and takes nothing from it.
-func onlyGrows(field *restore.Field) bool {
-	return field.Stored.IsList() && field.Incoming.IsList() &&
-		len(field.Incoming.Entries()) > len(field.Stored.Entries()) &&
-		!slices.ContainsFunc(rawjson.MatchEntries(field.Stored, field.Incoming, nil), func(i int) bool { return i < 0 })
+	return field.Stored.IsEmpty() || slices.ContainsFunc(d.policies, hasRule)
 }
 
 // wouldKeep returns the policy that has only warned of a field's loss, or "".
@@ -209,11 +201,7 @@ func (d *decision) wouldKeep(field *restore.Field) string {
 }
 
 func (d *decision) lossOf(field *restore.Field, owned ownership.Ownership) Loss {
-	loss := Loss{ID: field.ID(), Field: field.String(), Changed: field.Incoming != nil}
-	loss.Stored.Content = d.tree.Managers().StoredHash()
-	if generation := d.review.stored.Get("metadata", "generation"); generation != nil && isContent(field.Top()) {
-		loss.Stored.Generation, _ = strconv.ParseInt(generation.Raw, 10, 64)
-	}
+	loss := Loss{ID: field.ID(), Field: field.String(), Changed: field.Incoming != nil, Stored: d.fingerprint(field)}
 	if slices.Contains(d.counts, field) {
 		loss.ID = field.ChangeID()
 	}
@@ -226,47 +214,10 @@ func (d *decision) lossOf(field *restore.Field, owned ownership.Ownership) Loss 
 	return loss
 }
 
-// isStruct reports whether a field's members make one value, as those of spec.claimRef do. Labels, a ConfigMap's
-// data and whatever a rule has looked into are each of their keys.
-func isStruct(field *restore.Field) bool {
-	isMetadata := field.Name == "metadata" || field.Parent.Name == "metadata"
-	return field.Parent.Parent != nil && !isMetadata && !field.IsOpened() && len(field.Stored.Members()) > 1
-}
-
-// eachChanged visits the owned fields that a write drops or changes, as finely as managedFields tracks them.
-// A list's entry that is gone is one field. So is a struct, unless visit returns false for it.
-func eachChanged(tree *restore.Tree, visit func(*restore.Field) bool) {
-	visits := 0
-	var walk func(*restore.Field)
-	walk = func(field *restore.Field) {
-		visits++
-		switch gone := field.Incoming.IsNull(); {
-		case field.Stored == nil || field.IsRestored() || !field.Differs() || ownership.ManagerOf(field) == "":
-			return
-		case !field.IsOwnedInParts(), gone && field.IsEntry(), !gone && field.Incoming.Raw[0] != field.Stored.Raw[0]:
-			if !gone || !field.Stored.IsEmpty() {
-				visit(field)
-			}
-			return
-		case gone && isStruct(field) && visit(field):
-			return
-		}
-		for child := range field.ChangedChildren {
-			if visits > maxVisits {
-				return
-			}
-			walk(child)
-		}
+func (d *decision) fingerprint(field *restore.Field) Fingerprint {
+	stored := Fingerprint{Content: d.tree.Managers().StoredHash()}
+	if generation := d.review.stored.Get("metadata", "generation"); generation != nil && field.Top() != "metadata" {
+		stored.Generation, _ = strconv.ParseInt(generation.Raw, 10, 64) // the API server's is a number
 	}
-	for child := range tree.Root.ChangedChildren {
-		if isContent(child.Name) {
-			walk(child)
-		} else if child.Name == "metadata" {
-			for member := range child.ChangedChildren {
-				if slices.Contains(policy.UserMetadata, member.Name) {
-					walk(member)
-				}
-			}
-		}
-	}
+	return stored
 }

@@ -1,11 +1,10 @@
 package mutate
 
 import (
-	appsv1 "k8s.io/api/apps/v1"
-
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/internal/restore"
+	"holdfast.dev/holdfast/mutate/coverage"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/ownership"
 	"holdfast.dev/holdfast/mutate/policy"
@@ -27,6 +26,10 @@ type decision struct {
 	facts           Facts
 	namespaceLabels map[string]string
 	tree            *restore.Tree
+	// policies are the kind's PreservePolicies.
+	policies []*policy.Policy
+	// isAutomated: the user is one of the automated ones.
+	isAutomated bool
 	// client is worked out on first use.
 	client *ownership.Writer
 	// exempted: holdfast leaves the object alone.
@@ -34,17 +37,18 @@ type decision struct {
 	// fought are kept to end a fight. contested would be, if they had been put back often enough.
 	fought, contested []*restore.Field
 	// counts are replica counts, of which each that a writer asks for is a fight of its own.
-	counts []*restore.Field
-	// createOnly: the whole object stays as stored.
-	createOnly bool
+	counts     []*restore.Field
 	size       restore.SizeBudget
-	conditions conditions
+	conditions coverage.Conditions
 	reports    []report
 }
 
 func (e *Engine) newDecision(r *Review, facts Facts) *decision {
 	d := &decision{engine: e, review: r, facts: facts, tree: restore.NewTree(r.stored, r.incoming)}
 	d.size.Kind = r.Kind.GroupKind()
+	d.conditions = coverage.Conditions{Tree: d.tree, Surroundings: d}
+	d.policies = e.Preserving(r.Kind.GroupKind())
+	d.isAutomated = e.AutomatedUsers.Match(r.User)
 	d.namespaceLabels = facts.NamespaceLabels(r.Ref().ScopeNamespace())
 	d.Skipped = e.exemption(r, d.namespaceLabels)
 	d.exempted = d.Skipped != ""
@@ -59,6 +63,7 @@ func (e *Engine) Decide(r *Review, index *labelsync.Index, facts Facts) (result 
 		return Result{Skipped: "it is not a create or an update"}, nil
 	}
 	d := e.newDecision(r, facts)
+	defer d.tree.Release()
 	d.Write = d.classify()
 	switch {
 	case d.exempted:
@@ -75,8 +80,8 @@ func (e *Engine) Decide(r *Review, index *labelsync.Index, facts Facts) (result 
 	if !e.Settings.NoLearning {
 		d.observe()
 	}
-	d.Patch = d.tree.Patch(r.PatchBuffer, d.changesNothing)
-	d.Observed.Churns = d.Patch != nil && d.Observed.Name.Manager != "" && d.Write != Create && !d.changesNothing()
+	d.Patch = d.tree.Patch(r.PatchBuffer, policy.UserMetadata)
+	d.Observed.Churns = d.Patch != nil && d.Observed.Name.Manager != "" && d.Write != Create && !d.tree.AllStays
 	return d.Result, nil
 }
 
@@ -93,16 +98,19 @@ func (d *decision) whyNothingIsKept() string {
 }
 
 func (d *decision) preserve() {
-	policies := d.selected()
-	d.exemptNeverKept()
-	d.exemptReleased()
+	r, policies := d.review, d.selected()
+	coverage.ExemptNeverKept(d.tree, r.Kind.GroupKind(), d.engine.Kinds)
+	release := r.incoming.Get("metadata", policy.Annotations, api.ReleaseKey)
+	if release != nil && !d.writer().OnlyCarries(api.ReleaseKey) {
+		d.Notes = coverage.ExemptReleased(d.tree, release.Text())
+	}
 	if d.keepCreateOnly(policies) {
 		return
 	}
-	d.exemptImmutable()
+	coverage.ExemptImmutable(d.tree, r.Kind.GroupKind())
 	for _, p := range policies {
 		for _, rule := range p.Preserve.Rules {
-			d.exemptOwned(rule)
+			coverage.ExemptOwned(d.tree, rule, r.User)
 		}
 	}
 	// The rules for fights and resets are the broadest. They come last, so that a warning names the closer one.
@@ -110,7 +118,8 @@ func (d *decision) preserve() {
 		for _, p := range policies {
 			for _, rule := range p.Preserve.Rules {
 				if rule.SeesPutBack() == broad && (rule.When > policy.Overwrite || d.Write == Overwrite) {
-					d.apply(rule)
+					coverage.Lost(d.tree, rule, func(field *restore.Field) { d.judge(rule, field) },
+						func(list *restore.Field) bool { return d.keepList(rule, list) })
 				}
 			}
 		}
@@ -120,9 +129,8 @@ func (d *decision) preserve() {
 // selected returns the policies whose kinds and selectors take the object.
 func (d *decision) selected() []*policy.Policy {
 	r := d.review
-	candidates := d.engine.Preserving(r.Kind.GroupKind())
-	selected := make([]*policy.Policy, 0, len(candidates))
-	for _, p := range candidates {
+	selected := make([]*policy.Policy, 0, len(d.policies))
+	for _, p := range d.policies {
 		if p.Preserve.NamesUsers() && r.User != "" && !p.Preserve.Users.Match(r.User) {
 			continue
 		}
@@ -135,26 +143,13 @@ func (d *decision) selected() []*policy.Policy {
 	return selected
 }
 
-func (d *decision) apply(rule *policy.Rule) {
-	f := finder{
-		rule:       rule,
-		objectName: d.objectName(),
-		visit:      func(field *restore.Field) { d.judge(rule, field) },
-		visitList:  func(list *restore.Field) bool { return d.keepList(rule, list) },
-	}
-	f.walk(&d.tree.Root, 0)
-}
-
 // keepList keeps a dropped list in one step, where judge would keep each entry and name the same owner.
 func (d *decision) keepList(rule *policy.Rule, list *restore.Field) bool {
 	isPlain := rule.Only == nil && rule.If == nil && rule.Owners.IsZero() && d.action(rule.Policy) == api.Restore
 	if d.Write != Overwrite || !isPlain || list.IsOpened() || list.Stored.IsEmpty() || list.Exemption() != "" {
 		return false
 	}
-	if !d.writer().IsOthersList(list) || (rule.IsOpen && len(d.tree.Managers().StoredEntries) == 0) {
-		return false
-	}
-	if !d.size.Take(list) {
+	if !d.writer().IsOthersList(list) || d.whyUntracked(rule, list) != "" || !d.size.Take(list) {
 		return false
 	}
 	list.RestoreEntries(rule.Path.Last().Keys)
@@ -202,36 +197,3 @@ func (d *decision) writer() *ownership.Writer {
 func (d *decision) action(p *policy.Policy) api.Action {
 	return d.engine.ActionIn(p, d.namespaceLabels)
 }
-
-func (d *decision) objectName() string { return d.review.stored.Get("metadata", "name").Text() }
-
-// changesNothing reports whether the patched write leaves all that a client can set as it is stored.
-func (d *decision) changesNothing() bool {
-	if d.createOnly {
-		return true
-	}
-	for field := range d.tree.Root.Members {
-		if isContent(field.Name) && field.WillDiffer() {
-			return false
-		}
-	}
-	for _, name := range policy.UserMetadata {
-		field := d.tree.Root.Member("metadata", name)
-		if !field.WillDiffer() {
-			continue
-		}
-		if name != policy.Annotations {
-			return false
-		}
-		for annotation := range field.Members {
-			// The API server puts a DaemonSet's generation back itself, after admission.
-			if annotation.Name != appsv1.DeprecatedTemplateGeneration && annotation.WillDiffer() {
-				return false
-			}
-		}
-	}
-	return true
-}
-
-// isContent reports whether a member of an object is one that a write to the object itself sets.
-func isContent(name string) bool { return name != "metadata" && name != "status" }

@@ -5,6 +5,7 @@ import (
 
 	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/internal/restore"
+	"holdfast.dev/holdfast/mutate/coverage"
 	"holdfast.dev/holdfast/mutate/ownership"
 )
 
@@ -21,18 +22,17 @@ func (e *Engine) Protected(request Request, stored []byte, facts Facts) (result 
 	if d.Skipped != "" {
 		return d.Result, nil
 	}
-	d.exemptNeverKept()
+	coverage.ExemptNeverKept(d.tree, r.Kind.GroupKind(), e.Kinds)
 	for _, p := range d.selected() {
 		if p.Preserve.CreateOnly && d.createOnlyKey(r.stored) != "" {
 			d.report(report{rule: createOnlyRule(p), verdict: Protected}, &d.tree.Root)
 		}
 		for _, rule := range p.Preserve.Rules {
-			f := finder{rule: rule, objectName: d.objectName(), mode: findStored, visit: func(field *restore.Field) {
-				if field.Exemption() == "" && d.holds(rule, field) {
+			coverage.Stored(d.tree, rule, func(field *restore.Field) {
+				if field.Exemption() == "" && d.conditions.Holds(rule, field) {
 					d.report(report{rule: rule, verdict: Protected, owner: ownership.ManagerOf(field)}, field)
 				}
-			}}
-			f.walk(&d.tree.Root, 0)
+			})
 		}
 	}
 	d.Outcomes = d.outcomes()

@@ -29,7 +29,11 @@ type Result struct {
 
 // Warnings returns the outcomes that the client is told of.
 func (r *Result) Warnings() []Outcome {
-	return slices.DeleteFunc(slices.Clone(r.Outcomes), func(o Outcome) bool { return o.Verdict == LetGo })
+	isLetGo := func(o Outcome) bool { return o.Verdict == LetGo }
+	if !slices.ContainsFunc(r.Outcomes, isLetGo) {
+		return r.Outcomes
+	}
+	return slices.DeleteFunc(slices.Clone(r.Outcomes), isLetGo)
 }
 
 // Verdict is what became of some fields.

@@ -124,6 +124,5 @@ func (h *History) noteLoss(request *mutate.Request, loss mutate.Loss) *findings.
 
 func newSighting(request *mutate.Request, loss mutate.Loss, seen fieldHistory) *findings.Sighting {
 	loss.ByProgram = loss.ByProgram && seen.wasPutBack
-	loss.OwnerTime = ""
 	return findings.NewSighting(request, loss)
 }

@@ -4,6 +4,7 @@ package restore
 
 import (
 	"slices"
+	"sync"
 
 	"holdfast.dev/holdfast/internal/managedfields"
 	"holdfast.dev/holdfast/internal/rawjson"
@@ -14,15 +15,51 @@ type Tree struct {
 	Root Field
 	// StampUID adds the stored uid to a patch.
 	StampUID bool
+	// AllStays: the patched write is as stored in all that a client can set. Patch works it out, unless it is set.
+	AllStays bool
 
 	write managedfields.Write
+	// Most writes need no more than these, and so leave the collector nothing.
+	fields     slab[Field]
+	containers slab[container]
 }
+
+// slab hands out zeroed values, at first from its own memory.
+type slab[T any] struct {
+	values [24]T
+	used   int
+}
+
+func (s *slab[T]) next() *T {
+	if s.used == len(s.values) {
+		return new(T)
+	}
+	s.used++
+	return &s.values[s.used-1]
+}
+
+func (s *slab[T]) reset() {
+	clear(s.values[:s.used])
+	s.used = 0
+}
+
+var trees = sync.Pool{New: func() any { return new(Tree) }}
 
 // NewTree starts the tree of a write.
 func NewTree(stored, incoming *rawjson.Value) *Tree {
-	t := &Tree{write: managedfields.Write{Stored: stored, Incoming: incoming}}
+	t := trees.Get().(*Tree)
+	t.write.Stored, t.write.Incoming = stored, incoming
 	t.Root = Field{Stored: stored, Incoming: incoming, tree: t, container: unopened}
 	return t
+}
+
+// Release ends the life of the tree and its fields. It is optional.
+func (t *Tree) Release() {
+	t.Root, t.write = Field{}, managedfields.Write{}
+	t.StampUID, t.AllStays = false, false
+	t.fields.reset()
+	t.containers.reset()
+	trees.Put(t)
 }
 
 // Managers returns both versions' managedFields, which are read on first use.
@@ -76,13 +113,15 @@ var unopened = &container{}
 // open must come before any change to the field's container.
 func (f *Field) open() {
 	if f.container == unopened {
-		f.container = &container{}
+		f.container = f.tree.containers.next()
 	}
 }
 
 func (f *Field) newChild(name string, stored, incoming *rawjson.Value) *Field {
 	f.open()
-	return &Field{Parent: f, Stored: stored, Incoming: incoming, Name: name, tree: f.tree, container: unopened}
+	child := f.tree.fields.next()
+	*child = Field{Parent: f, Stored: stored, Incoming: incoming, Name: name, tree: f.tree, container: unopened}
+	return child
 }
 
 // Child returns the field of the stored value's child i. A list's entries must have been matched.
@@ -171,11 +210,13 @@ func (f *Field) Top() string {
 	return f.Name
 }
 
+// IsContent reports whether a member of the object is one that a write to the object itself sets.
+func (f *Field) IsContent() bool { return !slices.Contains(notContent, f.Name) }
+
+var notContent = []string{"metadata", "status"}
+
 // Differs reports whether the write drops, adds or changes the field.
 func (f *Field) Differs() bool { return !rawjson.Equal(f.Stored, f.Incoming) }
-
-// WillDiffer is Differs for the patched write. Only Tree.Patch's callback may ask.
-func (f *Field) WillDiffer() bool { return !f.asStored && f.Differs() }
 
 // Restore has the patch put the stored value back, or remove the field if there is none.
 func (f *Field) Restore() {

@@ -1,10 +1,9 @@
 package restore
 
 import (
-	"maps"
 	"slices"
 	"strconv"
-	"sync"
+	"strings"
 
 	"holdfast.dev/holdfast/internal/managedfields"
 	"holdfast.dev/holdfast/internal/rawjson"
@@ -21,9 +20,20 @@ import (
 
 const entriesPointer = "/metadata/managedFields"
 
+// RestoreWriteOnlyOwners puts back the owners of fields that no object shows, such as a Secret's stringData.
+func (t *Tree) RestoreWriteOnlyOwners() {
+	for _, entry := range slices.Concat(t.Managers().StoredEntries, t.Managers().IncomingEntries) {
+		for _, owned := range entry.Fields.Members() {
+			name, isMember := strings.CutPrefix(owned.Name, "f:")
+			if isMember && t.Root.Stored.Get(name) == nil && t.Root.Incoming.Get(name) == nil {
+				t.Root.Member(name).Restore()
+			}
+		}
+	}
+}
+
 // restoreOwners writes the operations on managedFields.
-func (p *patch) restoreOwners(t *Tree, changesNothing func() bool) {
-	changesNothing = sync.OnceValue(changesNothing)
+func (p *patch) restoreOwners(t *Tree) {
 	stored, incoming := t.Managers().StoredEntries, t.Managers().IncomingEntries
 	unmatched := make(map[managedfields.ID]*managedfields.Entry, len(stored))
 	for i := range stored {
@@ -37,7 +47,7 @@ func (p *patch) restoreOwners(t *Tree, changesNothing func() bool) {
 		delete(unmatched, entry.ID())
 		after := restoreEntry(&t.Root, before, entry)
 		// The writer's entry has a new time if it changed a value, even one that was then put back.
-		if after == entry && differsInTimeOnly(before, entry) && changesNothing() {
+		if after == entry && t.AllStays && differsInTimeOnly(before, entry) {
 			after = before
 		}
 		if after == entry {
@@ -128,65 +138,54 @@ func restoreFieldSet(f *Field, stored, incoming *rawjson.Value) *rawjson.Value {
 	case f.asStored || f.restored:
 		return stored
 	}
-	members := restoredMembers(f, stored, incoming)
-	if len(members) == 0 {
-		return incoming
-	}
-	if f.Parent != nil && ownsContainer(incoming) {
-		members[self] = leaf
-	}
-	for i := range incoming.Members() {
-		member := incoming.Child(i)
-		if _, restored := members[member.Name]; !restored {
-			members[member.Name] = member
+	// A container that the write dropped comes back with the owner that it had.
+	isChanged := f.Incoming.IsNull() && ownsContainer(stored)
+	ownsSelf := isChanged || (f.Parent != nil && ownsContainer(incoming))
+	isStored := ownsSelf == ownsContainer(stored)
+	type member struct{ name, set string }
+	members := make([]member, 0, 8)
+	merge := func(name string, was, now *rawjson.Value) {
+		if name == self {
+			return
+		}
+		after := now
+		if child := f.patchedChild(name); child != nil {
+			after = restoreFieldSet(child, was, now)
+		}
+		isChanged = isChanged || after != now
+		isStored = isStored && rawjson.Equal(after, was)
+		if after != nil {
+			members = append(members, member{name: name, set: after.Raw})
 		}
 	}
-	maps.DeleteFunc(members, func(_ string, member *rawjson.Value) bool { return member == nil })
+	for i, was := range stored.Members() {
+		merge(was.Name, stored.Child(i), incoming.Get(was.Name))
+	}
+	for i, now := range incoming.Members() {
+		if stored.Get(now.Name) == nil {
+			merge(now.Name, nil, incoming.Child(i))
+		}
+	}
 	switch {
-	case hasMembers(stored, members):
+	case !isChanged:
+		return incoming
+	case isStored:
 		return stored
+	case len(members) == 0 && ownsSelf:
+		return leaf
 	case len(members) == 0:
 		return nil
-	case len(members) == 1 && members[self] != nil:
-		return leaf
+	case ownsSelf:
+		members = append(members, member{name: self, set: leaf.Raw})
 	}
-	return rawjson.Object(members)
-}
-
-// restoredMembers returns the members in which the patched set differs from the incoming one. nil removes one.
-func restoredMembers(f *Field, stored, incoming *rawjson.Value) map[string]*rawjson.Value {
-	members := map[string]*rawjson.Value{}
-	// A container that the write dropped comes back with the owner that it had.
-	if f.Incoming.IsNull() && ownsContainer(stored) {
-		members[self] = leaf
+	slices.SortFunc(members, func(a, b member) int { return strings.Compare(a.name, b.name) })
+	text := []byte{'{'}
+	for _, m := range members {
+		text = rawjson.AppendMember(text, m.name, m.set)
 	}
-	for _, set := range [...]*rawjson.Value{stored, incoming} {
-		for _, member := range set.Members() {
-			child := f.patchedChild(member.Name)
-			if _, done := members[member.Name]; child == nil || done {
-				continue
-			}
-			before := incoming.Get(member.Name)
-			if after := restoreFieldSet(child, stored.Get(member.Name), before); after != before {
-				members[member.Name] = after
-			}
-		}
-	}
-	return members
+	return &rawjson.Value{Raw: string(append(text, '}'))}
 }
 
 func ownsContainer(set *rawjson.Value) bool {
 	return set != nil && (set.IsEmpty() || set.Get(self) != nil)
-}
-
-func hasMembers(set *rawjson.Value, members map[string]*rawjson.Value) bool {
-	if managedfields.IsLeaf(set) {
-		return len(members) == 1 && members[self] != nil
-	}
-	for i := range set.Members() {
-		if member := set.Child(i); !rawjson.Equal(member, members[member.Name]) {
-			return false
-		}
-	}
-	return len(set.Members()) == len(members)
 }

@@ -7,7 +7,7 @@ import (
 	"holdfast.dev/holdfast/internal/rawjson"
 )
 
-// askEach is the most managers that are each asked about each field. With more, that would take quadratic time.
+// askEach is the most managers, or fields, that are searched one by one. With more, that would take quadratic time.
 const askEach = 16
 
 // ownerCache is where a field is in the stored managedFields. Each part is filled on first use.
@@ -41,6 +41,14 @@ func (f *Field) Owners(yield func(*managedfields.Entry, *rawjson.Value) bool) {
 			return
 		}
 	}
+}
+
+// IsOwned reports whether any manager has a set for the field.
+func (f *Field) IsOwned() bool {
+	for range f.Owners {
+		return true
+	}
+	return false
 }
 
 // IsOwnedInParts reports whether anyone owns something below the field.
@@ -155,6 +163,14 @@ func (f *Field) listKeys() []string {
 
 // patchedChild returns the patched field that sets have under key, or nil.
 func (f *Field) patchedChild(key string) *Field {
+	if len(f.children)+len(f.added) <= askEach {
+		for child := range f.patchedChildren {
+			if child.key() == key {
+				return child
+			}
+		}
+		return nil
+	}
 	if f.owners.patched == nil {
 		f.open()
 		f.owners.patched = map[string]*Field{}

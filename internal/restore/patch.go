@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
+
 	"holdfast.dev/holdfast/internal/rawjson"
 )
 
@@ -17,20 +19,33 @@ import (
 //	          add /metadata/managedFields/1 {...}     and each gets its owner back: see fieldset.go
 
 // Patch writes the JSON Patch for the incoming object, in buffer if it fits. It returns nil if nothing is restored.
-// changesNothing says whether the patched write is as stored in all that a client can set.
-func (t *Tree) Patch(buffer []byte, changesNothing func() bool) []byte {
+// userMetadata names the members of metadata that a client can set.
+func (t *Tree) Patch(buffer []byte, userMetadata []string) []byte {
 	if !t.Root.patched {
 		return nil
 	}
 	t.Root.settle()
 	t.Root.asStored = false // managedFields is part of the root, and is patched on its own
+	t.AllStays = t.AllStays || t.changesNothing(userMetadata)
 	p := make(patch, 0, 4)
 	p.restoreValues(&t.Root, "")
-	p.restoreOwners(t, changesNothing)
+	p.restoreOwners(t)
 	if uid := t.write.Stored.Get("metadata", "uid"); t.StampUID && uid != nil {
 		p.add("/metadata/uid", uid.Raw)
 	}
 	return p.appendTo(buffer[:0])
+}
+
+func (t *Tree) changesNothing(userMetadata []string) bool {
+	differs := func(name string) bool {
+		field := t.Root.Member("metadata", name)
+		if field.asStored || !field.Differs() {
+			return false
+		}
+		// The API server puts a DaemonSet's generation back itself, after admission.
+		return name != "annotations" || !field.hasStoredMembers(appsv1.DeprecatedTemplateGeneration)
+	}
+	return t.Root.hasStoredMembers(notContent...) && !slices.ContainsFunc(userMetadata, differs)
 }
 
 // maxInserts is the most entries that are added to a list one by one. The API server copies the list for
@@ -162,24 +177,37 @@ func (f *Field) settle() {
 			child.settle()
 		}
 	}
-	stored := f.Stored.Children()
 	if f.Stored.IsList() {
 		isSame := func(entry resultEntry, before rawjson.Value) bool { return entry.raw() == before.Raw }
-		f.asStored = slices.EqualFunc(f.resultEntries(), stored, isSame)
-		return
+		f.asStored = slices.EqualFunc(f.resultEntries(), f.Stored.Entries(), isSame)
+	} else {
+		f.asStored = f.Stored != nil && f.hasStoredMembers()
 	}
-	shared := 0
-	for i := range stored {
-		incoming := f.Incoming.Get(stored[i].Name)
+}
+
+// hasStoredMembers reports whether a settled map ends up with just the stored members and values, but for some names.
+func (f *Field) hasStoredMembers(but ...string) bool {
+	added := len(f.Incoming.Members())
+	for _, name := range but {
+		if f.Incoming.Get(name) != nil {
+			added--
+		}
+	}
+	for i := range f.Stored.Members() {
+		stored := f.Stored.Child(i)
+		if slices.Contains(but, stored.Name) {
+			continue
+		}
+		incoming := f.Incoming.Get(stored.Name)
 		if incoming != nil {
-			shared++
+			added--
 		}
 		isBack := f.children != nil && f.children[i] != nil && f.children[i].asStored
-		if !isBack && !rawjson.Equal(&stored[i], incoming) {
-			return
+		if !isBack && !rawjson.Equal(stored, incoming) {
+			return false
 		}
 	}
-	f.asStored = f.Stored != nil && shared == len(f.Incoming.Members())
+	return added == 0
 }
 
 // patch is a JSON Patch. Values stay where they are until appendTo copies each of them, once.

@@ -44,6 +44,33 @@ func (o Ownership) Manager() string {
 	return o.Entry.Manager
 }
 
+// IsAnothers reports whether some other manager is known to own the field.
+func (o Ownership) IsAnothers() bool { return o.Whose == Others && o.Entry != nil }
+
+// IsUnderDefaultName reports whether all that gives the field to the writer is a name that many programs have.
+func (o Ownership) IsUnderDefaultName() bool {
+	return o.ByNameOnly && managedfields.IsDefaultName(o.Manager())
+}
+
+// WhyUntracked says why managedFields cannot show who wrote one key of a map or list; or "" if it can.
+func (w *Writer) WhyUntracked(field *restore.Field) string {
+	entries := w.Tree.Managers().StoredEntries
+	isOfAnotherVersion := func(entry managedfields.Entry) bool {
+		return entry.APIVersion != "" && entry.APIVersion != w.Tree.Root.Stored.Get("apiVersion").Text()
+	}
+	switch {
+	case len(entries) == 0:
+		return "the object has no managedFields, so it may be the writer's"
+	case field.Top() == "spec" && field.AtomicParent() != nil:
+		return "managedFields tracks it only as part of a whole, so it may be the writer's"
+	// One API version carries in annotations what only another has a field for, as autoscaling/v1 does an
+	// autoscaler's metrics. Keeping one would put back a part of the spec.
+	case field.Parent.Name == "annotations" && !field.IsOwned() && slices.ContainsFunc(entries, isOfAnotherVersion):
+		return "it has no owner, and may stand for a field of another API version"
+	}
+	return ""
+}
+
 // owners yields the entries that own a field. Whoever first made a map or list keeps a leaf for it, which
 // says nothing of its content, so those count only if there are no others: the value is then atomic.
 func owners(field *restore.Field) func(yield func(*managedfields.Entry) bool) {
@@ -153,21 +180,39 @@ func (w *Writer) lastManifestStates(field *restore.Field) bool {
 }
 
 func (w *Writer) lastManifest() *rawjson.Value {
-	if !w.manifestSought {
-		w.manifestSought = true
-		managers := w.Tree.Managers()
+	managers := w.Tree.Managers()
+	if !w.manifestSought && managers.Stored.Get("metadata", "annotations", managedfields.LastApplied) != nil {
 		// A client-side apply removes what the stored manifest had, whoever applied that.
 		applies := managedfields.AppliesClientSide(w.FieldManager, managers.Incoming)
 		if applies || w.ownsManifest() {
 			w.manifest = managedfields.LastManifest(managers.Stored)
 		}
 	}
+	w.manifestSought = true
 	return w.manifest
 }
 
 func (w *Writer) ownsManifest() bool {
-	isOwn := func(e managedfields.Entry) bool { return w.Is(&e) && e.OwnsAnnotation(managedfields.LastApplied) }
-	return slices.ContainsFunc(w.Tree.Managers().StoredEntries, isOwn)
+	return w.ownsAnnotation(w.Tree.Managers().StoredEntries, managedfields.LastApplied)
+}
+
+func (w *Writer) ownsAnnotation(entries []managedfields.Entry, key string) bool {
+	return slices.ContainsFunc(entries, func(e managedfields.Entry) bool { return w.Is(&e) && e.OwnsAnnotation(key) })
+}
+
+// OnlyCarries reports whether the write has an annotation only because another's write left it on the object.
+func (w *Writer) OnlyCarries(key string) bool {
+	field := w.Tree.Root.Member("metadata", "annotations", key)
+	return !w.IsOverwrite && !field.Differs() && w.Of(field).Whose == Others &&
+		!w.ownsAnnotation(w.Tree.Managers().IncomingEntries, key)
+}
+
+// StillOwns reports whether the manager of this very write owns an annotation after it.
+func (w *Writer) StillOwns(key string) bool {
+	return w.Manager != "" && slices.ContainsFunc(w.Tree.Managers().IncomingEntries, func(e managedfields.Entry) bool {
+		// kubectl's server-side apply has an entry of its own, and its other verbs' say nothing of this manifest.
+		return e.Is(w.Manager) && (w.Manager != "kubectl" || e.IsApplier()) && e.OwnsAnnotation(key)
+	})
 }
 
 // sameJSON compares the text of two encoders, which may order members differently.

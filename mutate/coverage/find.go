@@ -1,4 +1,6 @@
-package mutate
+// Package coverage says which fields of a write a rule covers: those on its path that are not exempt, and for which
+// its `if` is true. It is pure, and leaves to its caller whose they are and whether to keep them.
+package coverage
 
 import (
 	"holdfast.dev/holdfast/internal/rawjson"
@@ -6,11 +8,23 @@ import (
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
+// Lost visits the stored fields on a rule's path that the write omits, or under `pinned` changes.
+// visitList, unless it is nil, may take all of a dropped list's entries at once, and reports whether it did.
+func Lost(tree *restore.Tree, rule *policy.Rule, visit func(*restore.Field), visitList func(*restore.Field) bool) {
+	f := finder{rule: rule, tree: tree, mode: findLost, visit: visit, visitList: visitList}
+	f.walk(&tree.Root, 0)
+}
+
+// Stored visits all the stored fields on a rule's path.
+func Stored(tree *restore.Tree, rule *policy.Rule, visit func(*restore.Field)) {
+	f := finder{rule: rule, tree: tree, mode: findStored, visit: visit}
+	f.walk(&tree.Root, 0)
+}
+
 // findMode says which of the stored fields on a rule's path are visited.
 type findMode int
 
 const (
-	// findLost visits those that the write omits, or under `pinned` changes.
 	findLost findMode = iota
 	// findChanged visits those that differ in any way, also inside an entry that is gone.
 	findChanged
@@ -19,11 +33,10 @@ const (
 
 // finder walks one rule's path through both versions of an object. It skips whatever is equal as text.
 type finder struct {
-	rule       *policy.Rule
-	objectName string
-	mode       findMode
-	visit      func(*restore.Field)
-	// visitList may take all of a dropped list's entries at once, and reports whether it did.
+	rule      *policy.Rule
+	tree      *restore.Tree
+	mode      findMode
+	visit     func(*restore.Field)
 	visitList func(*restore.Field) bool
 }
 
@@ -85,7 +98,7 @@ func (f *finder) descend(parent *restore.Field, i, at int) {
 	field := parent.ChildWith(at, incoming)
 	switch {
 	case field.IsRestored():
-	case rule.Only != nil && i == rule.OnlyAt && !rule.Only.Match(keyText(field, rule.Path[i].Keys), f.objectName):
+	case rule.Only != nil && i == rule.OnlyAt && !Names(f.tree, rule, field):
 	case isLast:
 		f.visit(field)
 	default:
@@ -104,13 +117,15 @@ func keyOf(field *restore.Field, keys []string) *rawjson.Value {
 	return field.Stored.Get(keys[0])
 }
 
-func keyText(field *restore.Field, keys []string) string {
-	if !field.IsEntry() {
-		return field.Name
+// Names reports whether a rule's `only` names a field at the step that it filters.
+func Names(tree *restore.Tree, rule *policy.Rule, field *restore.Field) bool {
+	text := field.Name
+	if field.IsEntry() {
+		key := keyOf(field, rule.Path[rule.OnlyAt].Keys)
+		text = key.Text()
+		if key != nil && !key.IsString() {
+			text = key.Raw
+		}
 	}
-	key := keyOf(field, keys)
-	if key == nil || key.IsString() {
-		return key.Text()
-	}
-	return key.Raw
+	return rule.Only.Match(text, tree.Root.Stored.Get("metadata", "name").Text())
 }
