@@ -35,6 +35,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"holdfast.dev/holdfast/certs"
+	"holdfast.dev/holdfast/internal/history"
 	"holdfast.dev/holdfast/mutate"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
@@ -63,18 +64,13 @@ type History interface {
 	Record(request *mutate.Request, result *mutate.Result) time.Duration
 }
 
-// EventWriter puts a warning on an object.
-type EventWriter interface {
-	Warn(object policy.Ref, version, uid, reason, message string)
-}
-
 // Options are what a Handler works with.
 type Options struct {
 	View    View
 	Index   *labelsync.Index
 	History History
 	Callers *Callers
-	Events  EventWriter
+	Events  history.EventWriter
 	Metrics prometheus.Registerer
 	Log     *slog.Logger
 }
@@ -105,6 +101,8 @@ func (h *Handler) Listen(address string, source *certs.Source) (*manager.Server,
 		MinVersion:     tls.VersionTLS12,
 		// HTTP/1.1 is what reaches a Service anyway, and it has no streams for a caller to flood.
 		NextProtos: []string{"http/1.1"},
+		// An answer is of no use in parts, and each record is a system call.
+		DynamicRecordSizingDisabled: true,
 	})
 	if err != nil {
 		return nil, err
@@ -136,7 +134,7 @@ type call struct {
 
 func (h *Handler) ServeHTTP(rw http.ResponseWriter, request *http.Request) {
 	start := time.Now()
-	c := call{rw: rw, request: request}
+	c := call{rw: rw, request: request, result: unchanged}
 	c.path, c.token, _ = strings.Cut(strings.TrimPrefix(request.URL.Path, "/"), "/")
 	if c.path != preservePath && c.path != syncPath {
 		http.Error(rw, "holdfast serves /preserve and /sync", http.StatusNotFound)
@@ -190,7 +188,11 @@ func (h *Handler) serve(c *call) (err error) {
 	warnings := append(warningsOf(outcomes), decided.Notes...)
 	writeAnswer(c.rw, review.UID, decided.Patch, warnings)
 
-	c.result = resultOf(decided.Patch, outcomes)
+	if decided.Patch != nil {
+		c.result = patched
+	} else if len(outcomes) > 0 {
+		c.result = warned
+	}
 	if decided.IsTarget {
 		c.path = syncPath
 	}
@@ -271,7 +273,7 @@ func (h *Handler) remember(from caller, request *mutate.Request, decided *mutate
 
 // awaitNamespace waits a while for a new namespace. Without its labels, no namespaceSelector would take the write.
 func (h *Handler) awaitNamespace(ctx context.Context, object policy.Ref) bool {
-	if !h.View.Engine().SelectsByNamespace(object.Kind) || !mutate.LacksNamespace(h.View.Facts(), object) {
+	if !mutate.LacksNamespace(h.View.Facts(), object) || !h.View.Engine().SelectsByNamespace(object.Kind) {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)

@@ -21,6 +21,9 @@ const (
 	maxUnsized = 4 << 20
 	// smallBody is what a review may take without waiting for memory: about what its connection takes anyway.
 	smallBody = 128 << 10
+	// maxInFlight bounds the large reviews that are in memory at once. A larger one is there alone.
+	// More would only wait for a worker.
+	maxInFlight = 8 << 20
 	// maxWorkers bounds the large reviews that are worked on at once. One of tiny keys takes 20 times its size.
 	maxWorkers = 2
 	// maxName bounds a name in a log line, a metric or an event. In a forged review it can be of any length.
@@ -51,7 +54,7 @@ func clip(name string) string { return strings.ToValidUTF8(name[:min(len(name), 
 type budget struct{ bytes, workers *semaphore.Weighted }
 
 func newBudget() budget {
-	return budget{bytes: semaphore.NewWeighted(maxBody), workers: semaphore.NewWeighted(maxWorkers)}
+	return budget{bytes: semaphore.NewWeighted(maxInFlight), workers: semaphore.NewWeighted(maxWorkers)}
 }
 
 // body is a request's body, and what it has taken from a budget.
@@ -74,7 +77,7 @@ func (b *body) read(rw http.ResponseWriter, request *http.Request) (err error) {
 		return errTooLarge
 	}
 	if size > smallBody {
-		if b.takenBytes, err = take(request.Context(), b.budget.bytes, size); err != nil {
+		if b.takenBytes, err = take(request.Context(), b.budget.bytes, min(size, maxInFlight)); err != nil {
 			return err
 		}
 	}

@@ -15,75 +15,57 @@ import (
 // maxKeptSeries bounds holdfast_fields_kept_total. Further label sets are counted as "other".
 const maxKeptSeries = 1000
 
-type reviewResult int
+// reviewResult is a label of holdfast_reviews_total.
+type reviewResult string
 
 const (
-	unchanged reviewResult = iota
-	patched
-	warned
-	refused
-	failed
+	unchanged reviewResult = "unchanged"
+	patched   reviewResult = "patched"
+	warned    reviewResult = "warned"
+	refused   reviewResult = "refused"
+	failed    reviewResult = "error"
 )
 
-var resultNames = [...]string{
-	unchanged: "unchanged", patched: "patched", warned: "warned", refused: "refused", failed: "error",
-}
-
-func resultOf(patch []byte, warnings []mutate.Outcome) reviewResult {
-	switch {
-	case patch != nil:
-		return patched
-	case len(warnings) > 0:
-		return warned
-	}
-	return unchanged
-}
-
-// metrics keeps each series at hand, so that a review does not look it up by its labels.
 type metrics struct {
-	byPath     map[string]*pathMetrics
-	fieldsKept *prometheus.CounterVec
+	reviews, fieldsKept *prometheus.CounterVec
+	durations           *prometheus.HistogramVec
 
 	mu         sync.Mutex
 	keptSeries map[keptLabels]prometheus.Counter
-}
-
-type pathMetrics struct {
-	reviews  [len(resultNames)]prometheus.Counter
-	duration prometheus.Observer
 }
 
 type keptLabels struct{ policy, kind, field, client, action string }
 
 func newMetrics(registerer prometheus.Registerer) *metrics {
 	factory := promauto.With(registerer)
-	reviews := factory.NewCounterVec(prometheus.CounterOpts{
-		Name: "holdfast_reviews_total",
-		Help: "Reviews, by path and result.",
-	}, []string{"path", "result"})
-	durations := factory.NewHistogramVec(prometheus.HistogramOpts{
-		Name:    "holdfast_review_duration_seconds",
-		Help:    "Time to read and answer a review.",
-		Buckets: prometheus.ExponentialBuckets(0.0001, 3, 11),
-	}, []string{"path"})
-	fieldsKept := factory.NewCounterVec(prometheus.CounterOpts{
-		Name: "holdfast_fields_kept_total",
-		Help: "Fields that a client's write would have lost, by the policy's path.",
-	}, []string{"policy", "kind", "field", "client", "action"})
-
-	byPath := map[string]*pathMetrics{}
-	for _, path := range []string{preservePath, syncPath} {
-		byPath[path] = &pathMetrics{duration: durations.WithLabelValues(path)}
-		for result, name := range resultNames {
-			byPath[path].reviews[result] = reviews.WithLabelValues(path, name)
+	m := &metrics{
+		reviews: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "holdfast_reviews_total",
+			Help: "Reviews, by path and result.",
+		}, []string{"path", "result"}),
+		durations: factory.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "holdfast_review_duration_seconds",
+			Help:    "Time to read and answer a review.",
+			Buckets: prometheus.ExponentialBuckets(0.0001, 3, 11),
+		}, []string{"path"}),
+		fieldsKept: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "holdfast_fields_kept_total",
+			Help: "Fields that a client's write would have lost, by the policy's path.",
+		}, []string{"policy", "kind", "field", "client", "action"}),
+		keptSeries: map[keptLabels]prometheus.Counter{},
+	}
+	for _, path := range []string{preservePath, syncPath} { // a series must be at 0 for its first rise to show
+		m.durations.WithLabelValues(path)
+		for _, result := range []reviewResult{unchanged, patched, warned, refused, failed} {
+			m.reviews.WithLabelValues(path, string(result))
 		}
 	}
-	return &metrics{byPath: byPath, fieldsKept: fieldsKept, keptSeries: map[keptLabels]prometheus.Counter{}}
+	return m
 }
 
 func (m *metrics) countReview(path string, result reviewResult, took time.Duration) {
-	m.byPath[path].reviews[result].Inc()
-	m.byPath[path].duration.Observe(took.Seconds())
+	m.reviews.WithLabelValues(path, string(result)).Inc()
+	m.durations.WithLabelValues(path).Observe(took.Seconds())
 }
 
 func (m *metrics) countKept(o *mutate.Outcome, kind, client string) {

@@ -127,13 +127,15 @@ func TestManyLargeReviewsAtOnce(t *testing.T) {
 	for i := range 80_000 {
 		keys = append(keys, fmt.Sprintf(`"%d":""`, i))
 	}
-	for name, data := range map[string]string{
-		"one large value": `"own":"` + strings.Repeat("x", 1536*1024) + `"`,
-		"many small keys": strings.Join(keys, ","),
+	manyKeys := overwriteOf(t, strings.Join(keys, ","))
+	for name, body := range map[string]string{
+		"one large value":              overwriteOf(t, `"own":"`+strings.Repeat("x", 1536*1024)+`"`),
+		"many small keys":              manyKeys,
+		"many small keys, one changed": strings.Replace(manyKeys, `"7":""`, `"7":"new"`, 1),
 	} {
 		t.Run(name, func(t *testing.T) {
 			server, c := servePlain(t), newCaller(t)
-			url, body := trustedURL(t, "/preserve"), overwriteOf(t, data)
+			url := trustedURL(t, "/preserve")
 			var senders sync.WaitGroup
 			var served atomic.Int64
 			for range 200 {
@@ -150,7 +152,7 @@ func TestManyLargeReviewsAtOnce(t *testing.T) {
 			if status, answer := c.post(t, url, body); status != http.StatusOK || served.Load() == 0 {
 				t.Errorf("the next got %d %.200q", status, answer)
 			}
-			peakUnder(t, server, 256*mib)
+			peakUnder(t, server, 160*mib)
 		})
 	}
 }
