@@ -33,6 +33,7 @@ var (
 func TestMain(m *testing.M) {
 	harness.Main(func(t harness.T) int {
 		cluster = harness.Start(t, harness.Options{})
+		harness.Must(t, api.AddToScheme(cluster.Scheme))
 		admin = cluster.Admin
 		admin.ApplyYAML(t, "", fleet.CRDs)
 		for n := 1; n <= releases; n++ {

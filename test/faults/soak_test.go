@@ -7,6 +7,10 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/test/fleet"
 	"holdfast.dev/holdfast/test/harness"
@@ -14,14 +18,15 @@ import (
 
 var soak = flag.Duration("soak", 12*time.Second, "how long TestSoak runs")
 
-// Each round upgrades every Cluster under load. Policies and their objects come and go under new names,
-// so that anything kept per object, policy or watch shows as growth.
+// Each round upgrades every Cluster under load. Policies, fights, Findings and their objects come and go under new
+// names, so that anything kept per object, field, policy or watch shows as growth.
 func TestSoak(t *testing.T) {
 	server := servePlain(t)
 	l := startLoad(t)
 	l.rollsBack.Store(true)
 	l.awaitHeld()
 	l.every(pace, l.dropLabels)
+	fighters := l.newFighters()
 
 	samples := map[string][]float64{}
 	measures := []struct {
@@ -39,6 +44,7 @@ func TestSoak(t *testing.T) {
 		if round%8 == 0 {
 			l.churn(round)
 		}
+		fighters.round(round)
 		l.recovers(1 + (round+1)%releases)
 		metrics := server.Metrics(t)
 		for _, m := range measures {
@@ -47,6 +53,9 @@ func TestSoak(t *testing.T) {
 	}
 	t.Logf("%d rounds, %.0f reviews, %.0f sync writes", round,
 		server.Metrics(t).Sum("holdfast_reviews_total"), server.Metrics(t).Sum("holdfast_sync_writes_total"))
+	if ended := server.Metrics(t).Sum("holdfast_fights_ended_total"); int(ended) != round {
+		t.Errorf("%.0f fights were ended in %d rounds", ended, round)
+	}
 	for _, m := range measures {
 		var medians [4]float64
 		for i := range medians {
@@ -79,4 +88,48 @@ spec: {source: {kind: ConfigMap}, references: [{path: data.account}], targets: [
 	for _, o := range objects {
 		harness.Must(l, admin.Delete(l.Context(), o))
 	}
+}
+
+// fighters are an operator that resets its ConfigMaps' labels, and a labeller that puts one back.
+type fighters struct {
+	*load
+	resetter, labeller *harness.Client
+}
+
+func (l *load) newFighters() fighters {
+	as := func(name string) *harness.Client {
+		user := harness.ServiceAccount(l.ns, name)
+		user.Agent = name
+		return cluster.As(l.T, user)
+	}
+	return fighters{load: l, resetter: as("resetter"), labeller: as("labeller")}
+}
+
+// round has them fight over a new label of a new object until holdfast ends it, and then deletes the Finding.
+func (f fighters) round(round int) {
+	key := fmt.Sprint("example.org/round-", round)
+	own := map[string]string{"app": "web"}
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: f.ns, GenerateName: "fight-", Labels: own}}
+	harness.Must(f, f.resetter.Create(f.Context(), configMap))
+	for loss, wantKept := range []bool{false, false, true} {
+		configMap.Labels[key] = "a"
+		harness.Must(f, f.labeller.Update(f.Context(), configMap))
+		delete(configMap.Labels, key)
+		harness.Must(f, f.resetter.Update(f.Context(), configMap))
+		if kept := configMap.Labels[key] != ""; kept != wantKept {
+			f.Fatalf("round %d, removal %d: kept is %t", round, loss+1, kept)
+		}
+	}
+	f.resetter.Warnings() // A long run would pile them up.
+	harness.Must(f, admin.Delete(f.Context(), configMap))
+	harness.Eventually(f, func() error {
+		var findings api.FindingList
+		harness.Must(f, admin.List(f.Context(), &findings, client.InNamespace(f.ns)))
+		for _, finding := range findings.Items {
+			if finding.Status.EndedFight && finding.Spec.Field == fmt.Sprintf("metadata.labels[%q]", key) {
+				return admin.Delete(f.Context(), &finding)
+			}
+		}
+		return fmt.Errorf("no Finding has the end of round %d's fight", round)
+	})
 }
