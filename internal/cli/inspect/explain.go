@@ -105,24 +105,20 @@ func protectedOf(engine *mutate.Engine, result mutate.Result, namespaceLabels ma
 			field.When, field.step = o.When.API(), o.When
 			field.Pinned = o.Pinned
 			key := fmt.Sprint(field.Path, field.Users)
-			if i, known := positions[key]; known {
-				all[i] = merge(all[i], field)
-			} else {
+			i, isKnown := positions[key]
+			if !isKnown {
 				positions[key] = len(all)
 				all = append(all, field)
+				continue
 			}
+			names := sets.New(all[i].Also...).Insert(all[i].Policy, field.Policy)
+			if field.isStrongerThan(all[i]) {
+				all[i] = field
+			}
+			all[i].Also = sets.List(names.Delete(all[i].Policy))
 		}
 	}
 	return all
-}
-
-func merge(known, next Protected) Protected {
-	names := append([]string{known.Policy, next.Policy}, known.Also...)
-	if next.isStrongerThan(known) {
-		known = next
-	}
-	known.Also = sets.List(sets.New(names...).Delete(known.Policy))
-	return known
 }
 
 func (p Protected) isStrongerThan(other Protected) bool {

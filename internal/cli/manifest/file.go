@@ -109,16 +109,19 @@ func isList(n *yaml.Node) bool {
 	return items != nil && strings.HasSuffix(textOf(n, "kind"), "List")
 }
 
-// addList refuses items that are given twice, as in two Lists that were joined with no --- between them.
+// addList refuses a key that is given twice. It starts another document, which lacks its --- and would go unread.
 func (f *file) addList(n *yaml.Node) {
 	f.isManifest = true
-	first, items := member(n, "items")
-	f.add(items)
+	lines := map[string]int{}
 	for pair := range slices.Chunk(n.Content, 2) {
-		if key := pair[0]; key.Value == first.Value && key != first {
-			f.fail(key.Line, keyTwice, key.Value, first.Line)
+		if first, ok := lines[pair[0].Value]; ok {
+			f.fail(pair[0].Line, keyTwice, pair[0].Value, first)
+			return
 		}
+		lines[pair[0].Value] = pair[0].Line
 	}
+	_, items := member(n, "items")
+	f.add(items)
 }
 
 var kindName = regexp.MustCompile(`^[A-Za-z][-A-Za-z0-9]*$`)

@@ -41,7 +41,10 @@ func (f *file) parsePieces(pieces []piece) (ok bool) {
 	return true
 }
 
-var documentStart = regexp.MustCompile(`^---\s`)
+var (
+	documentStart = regexp.MustCompile(`^---\s`)
+	itemsStart    = regexp.MustCompile(`^(items:\r?\n)( *- )`)
+)
 
 func split(text []byte) (pieces []piece) {
 	if items := itemsOfJSON(text); items != nil {
@@ -66,29 +69,28 @@ func (p piece) cutBefore(isFirst func(line []byte) bool) (pieces []piece) {
 	return pieces
 }
 
-// splitList cuts the items out of a List that is laid out as kubectl does it, with their dashes at the margin.
-// They come back with what is left of the List. Any other document comes back whole.
+// splitList cuts the items out of a List in block style, as kubectl or yq prints one. They come back with what is left
+// of the List. Any other document comes back whole.
 func (p piece) splitList() []piece {
-	parts := p.cutBefore(func(line []byte) bool { return !strings.ContainsRune(" \t\r\n#", rune(line[0])) })
-	key := slices.IndexFunc(parts, func(part piece) bool { return string(bytes.TrimSpace(part.text)) == "items:" })
-	if key < 0 {
-		return []piece{p}
-	}
 	var items []piece
-	rest := piece{linesAbove: p.linesAbove}
-	for i, part := range parts {
-		if i == key+1+len(items) && bytes.HasPrefix(part.text, []byte("- ")) {
-			items = append(items, part)
-		} else {
-			rest.text = append(rest.text, part.text...)
+	rest, keyLine := piece{linesAbove: p.linesAbove}, 0
+	startsKey := func(line []byte) bool { return !strings.ContainsRune(" \t\r\n#-", rune(line[0])) }
+	for _, part := range p.cutBefore(startsKey) {
+		if match := itemsStart.FindSubmatch(part.text); match != nil && items == nil {
+			key, dash := match[1], match[2]
+			keyLine = part.linesAbove + 1
+			all := piece{text: part.text[len(key):], linesAbove: keyLine}
+			items = all.cutBefore(func(line []byte) bool { return bytes.HasPrefix(line, dash) })
+			part.text = key
 		}
+		rest.text = append(rest.text, part.text...)
 	}
-	var list yaml.Node
-	if yaml.Unmarshal(rest.text, &list) != nil || len(list.Content) == 0 || !isList(list.Content[0]) {
+	var document yaml.Node
+	if items == nil || yaml.Unmarshal(rest.text, &document) != nil || !isList(document.Content[0]) {
 		return []piece{p}
 	}
-	name, value := member(list.Content[0], "items")
-	if p.linesAbove+name.Line != parts[key].linesAbove+1 || value.Tag != "!!null" || list.Content[0].Style != 0 {
+	list := document.Content[0]
+	if key, _ := member(list, "items"); p.linesAbove+key.Line != keyLine || list.Style&yaml.FlowStyle != 0 {
 		return []piece{p} // the line only looked like the List's own key
 	}
 	return append(items, rest)

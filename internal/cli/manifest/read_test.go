@@ -3,6 +3,7 @@ package manifest
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -128,7 +129,8 @@ func TestErrorsNameTheLine(t *testing.T) {
 		"{apiVersion: v1, kind: Secret.}":                        `stdin:1: "Secret." cannot be a kind: expected letters and digits, as in ConfigMap`,
 		bothYAML + "x: a: b\n":                                   "stdin:14: mapping values are not allowed in this context",
 		"kind: List\nitems:\n- " + firstJSON + "\n- 7\n":         "stdin:4: not a Kubernetes object: expected apiVersion, kind and metadata",
-		listOf(firstYAML) + listOf(secondYAML):                   `stdin:13: mapping key "items" already defined at line 2`,
+		listOf(firstYAML) + listOf(secondYAML):                   `stdin:12: mapping key "apiVersion" already defined at line 1`,
+		listOf(firstYAML) + secondYAML:                           `stdin:12: mapping key "apiVersion" already defined at line 1`,
 		"{apiVersion: v1, kind: X, metadata: {namespace: 2024}}": "stdin:1: metadata.namespace must be a string; put numbers and booleans in quotes",
 		bothYAML + "x: &x " + deep("") + "\nz: " + deep("*x"):    "stdin:10: the Gateway is nested too deeply",
 		firstJSON + "\n\n" + `{"apiVersion":"v1"}`:               "stdin:3: the object has no kind",
@@ -167,6 +169,7 @@ func TestPiecesReadAsTheWholeFileDoes(t *testing.T) {
 		{"documents", "# a\n---\n" + bothYAML + "--- # b\n" + policy, true},
 		{"list", list, true},
 		{"list with CRLF", strings.ReplaceAll(list, "\n", "\r\n"), true},
+		{"indented list", "kind: List\nitems:\n  " + item + "  - apiVersion: v1\n    kind: X\n    a:\n    - b\n", true},
 		{"two lists", list + "---\n" + list, true},
 		{"comments and kept line breaks", "kind: List\nitems:\n" + item + "# a\n\n- " + "apiVersion: v1\n  kind: X\n  a: |+\n    b\n\n" + item, true},
 		{"JSON list", "{\"items\": [\n" + firstJSON + ",\n\n" + secondJSON + "\n], \"kind\": \"List\"}", true},
@@ -204,4 +207,30 @@ func describe(f file) (documents []string) {
 		documents = append(documents, text)
 	}
 	return documents
+}
+
+// Each text is a List with a few lines moved, dropped or repeated. Whenever its pieces are taken, so is the whole.
+func TestPiecesOfDamagedFiles(t *testing.T) {
+	sound := listOf(firstYAML, secondYAML, firstYAML) + "---\n" + bothYAML
+	strays := []string{"a: '\n", "'\n", "a: [\n", "]\n", "{\n", "}\n", "...\n", "--- |\n", " a: b\n", "-a: b\n", "# a\n", "\n"}
+	r, taken := rand.New(rand.NewPCG(1, 2)), 0
+	for range 3000 {
+		lines := slices.Collect(strings.Lines(sound))
+		for range 1 + r.IntN(3) {
+			all, at := slices.Concat(lines, strays), r.IntN(len(lines))
+			lines = slices.Replace(lines, at, at+r.IntN(2), all[r.IntN(len(all))])
+		}
+		text := []byte(strings.Join(lines, ""))
+		whole, cut := file{aliasedInRun: new(atomic.Int64)}, file{}
+		if cut.parsePieces(split(text)) {
+			taken++
+			whole.parse(piece{text: text})
+			if whole.faults != nil || !slices.Equal(describe(cut), describe(whole)) {
+				t.Fatalf("%s\ngot %q\nwant %q, %v", text, describe(cut), describe(whole), whole.faults)
+			}
+		}
+	}
+	if taken < 100 {
+		t.Errorf("only %d texts were read in pieces", taken)
+	}
 }

@@ -13,8 +13,8 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured/unstructuredscheme"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/managedfields"
 	"k8s.io/client-go/applyconfigurations"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -170,12 +170,12 @@ func (w write) manage(send writeFunc) (*object, error) {
 }
 
 func (w write) under(types managedfields.TypeConverter, send writeFunc) (*object, error) {
-	var as asWritten
 	kind, subresource := w.stored.GroupVersionKind(), ""
 	if w.Verb == Scale {
 		subresource = string(Scale)
 	}
-	m, err := managedfields.NewDefaultCRDFieldManager(types, as, as, as, kind, kind.GroupVersion(), subresource, nil)
+	m, err := managedfields.NewDefaultCRDFieldManager(types, asWritten{}, unstructuredscheme.NewUnstructuredDefaulter(),
+		unstructuredscheme.NewUnstructuredCreator(), kind, kind.GroupVersion(), subresource, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -186,19 +186,11 @@ func (w write) under(types managedfields.TypeConverter, send writeFunc) (*object
 	return o.(*object), nil
 }
 
-// asWritten stands in for the API server's scheme: it neither converts nor defaults.
+// asWritten takes every version of a kind for the same.
 type asWritten struct{ runtime.ObjectConvertor }
 
 func (asWritten) ConvertToVersion(in runtime.Object, _ runtime.GroupVersioner) (runtime.Object, error) {
 	return in, nil
-}
-
-func (asWritten) Default(runtime.Object) {}
-
-func (asWritten) New(kind schema.GroupVersionKind) (runtime.Object, error) {
-	o := &object{}
-	o.SetGroupVersionKind(kind)
-	return o, nil
 }
 
 // inferredTypes is a schema read off an object's managedFields, which show how each stored list is merged.

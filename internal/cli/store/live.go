@@ -96,16 +96,7 @@ func (l *Live) Find(ctx context.Context, ref policy.Ref) (*untyped.Encoded, erro
 }
 
 // FindAll implements Store.
-func (l *Live) FindAll(ctx context.Context, kind schema.GroupKind, namespace string) (all []*untyped.Encoded, _ error) {
-	objects, err := l.List(ctx, kind, namespace)
-	for _, stored := range objects {
-		all = append(all, untyped.Encode(stored))
-	}
-	return all, err
-}
-
-// List returns a kind's objects in one namespace, or with "" in all.
-func (l *Live) List(ctx context.Context, kind schema.GroupKind, namespace string) (objects []*object, err error) {
+func (l *Live) FindAll(ctx context.Context, kind schema.GroupKind, namespace string) ([]*untyped.Encoded, error) {
 	served, ok := l.kinds[kind]
 	if !ok {
 		return nil, nil
@@ -113,11 +104,12 @@ func (l *Live) List(ctx context.Context, kind schema.GroupKind, namespace string
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return l.dynamic.Resource(served.Resource).Namespace(namespace).List(ctx, options)
 	})
-	err = pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
-		objects = append(objects, item.(*object))
+	var all []*untyped.Encoded
+	err := pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
+		all = append(all, untyped.Encode(item.(*object)))
 		return nil
 	})
-	return objects, err
+	return all, err
 }
 
 // Metadata returns a client for the metadata of a kind that the cluster has. The namespace "" is all of them.
