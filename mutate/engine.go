@@ -9,6 +9,9 @@ import (
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/managedfields"
+	"holdfast.dev/holdfast/internal/rawjson"
+	"holdfast.dev/holdfast/internal/restore"
+	"holdfast.dev/holdfast/mutate/coverage"
 	"holdfast.dev/holdfast/mutate/ownership"
 	"holdfast.dev/holdfast/mutate/policy"
 )
@@ -93,22 +96,41 @@ func (d *decision) classify() WriteKind {
 	switch {
 	case r.stored == nil:
 		return Create
-	case r.incoming.Get("metadata", "uid").IsEmpty() && !dropsUID(r):
+	case r.incoming.Get("metadata", "uid").IsEmpty() && !d.tree.Managers().DropsUID(r.FieldManager):
 		return Overwrite
 	case slices.Contains(managedfields.HandEditors, r.FieldManager):
 		return HandEdit
-	case d.isAutomated, managedfields.IsDeploymentTool(r.FieldManager) && r.FieldManager != managedfields.Replace:
-		return AutomatedEdit
-	// An apply that gives up its last field leaves no incoming entry.
-	case managedfields.Applies(r.FieldManager, d.tree.Managers().IncomingEntries),
-		managedfields.Applies(r.FieldManager, d.tree.Managers().StoredEntries):
+	case d.isAutomated, managedfields.IsDeploymentTool(r.FieldManager) && r.FieldManager != managedfields.Replace,
+		d.tree.Managers().Applies(r.FieldManager):
 		return AutomatedEdit
 	}
 	return HandEdit
 }
 
-// dropsUID reports whether a client-side apply lacks a uid only because the last manifest, an export, had one.
-func dropsUID(r *Review) bool {
-	return managedfields.AppliesClientSide(r.FieldManager, r.incoming) &&
-		managedfields.LastManifest(r.stored).Get("metadata", "uid") != nil
+// Protected returns, as outcomes with the verdict Protected, the stored fields that policies cover.
+func (e *Engine) Protected(request Request, stored []byte, facts Facts) (result Result, err error) {
+	defer rawjson.CatchTooWide(&err)
+	r, err := NewReview(request, stored, stored)
+	if err != nil {
+		return result, err
+	}
+	d := e.newDecision(r, facts)
+	if d.Skipped != "" {
+		return d.Result, nil
+	}
+	coverage.ExemptNeverKept(d.tree, r.Kind.GroupKind(), e.Kinds)
+	for _, p := range d.selected() {
+		if p.Preserve.CreateOnly && d.createOnlyKey(r.stored) != "" {
+			d.report(report{rule: createOnlyRule(p), verdict: Protected}, &d.tree.Root)
+		}
+		for _, rule := range p.Preserve.Rules {
+			coverage.Stored(d.tree, rule, func(field *restore.Field) {
+				if field.Exemption() == "" && d.conditions.Holds(rule, field) {
+					d.report(report{rule: rule, verdict: Protected, owner: ownership.ManagerOf(field)}, field)
+				}
+			})
+		}
+	}
+	d.Outcomes = d.outcomes()
+	return d.Result, nil
 }

@@ -2,7 +2,6 @@ package mutate
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 
 	"holdfast.dev/holdfast/internal/managedfields"
@@ -33,7 +32,7 @@ type Loss struct {
 	Owner, OwnerTime string
 	// ByProgram: an automated client put it there. BySubresource: through status or scale, which holdfast is not sent.
 	ByProgram, BySubresource bool
-	Stored                   Fingerprint
+	Stored                   managedfields.Fingerprint
 	// SharesName: Owner is one of the writer's own names too.
 	SharesName bool
 	// Changed: the write has another value for it.
@@ -45,14 +44,6 @@ type Loss struct {
 	Fought bool
 	// WouldKeep is a policy that only warned of it, or "".
 	WouldKeep string
-}
-
-// Fingerprint tells what has become of an object between two losses.
-type Fingerprint struct {
-	// Content is a hash of all but the object's resourceVersion, generation and managers' times.
-	Content uint64
-	// Generation is 0 unless each change of the field raises it.
-	Generation int64
 }
 
 // Why a loss is probably meant.
@@ -201,7 +192,8 @@ func (d *decision) wouldKeep(field *restore.Field) string {
 }
 
 func (d *decision) lossOf(field *restore.Field, owned ownership.Ownership) Loss {
-	loss := Loss{ID: field.ID(), Field: field.String(), Changed: field.Incoming != nil, Stored: d.fingerprint(field)}
+	loss := Loss{ID: field.ID(), Field: field.String(), Changed: field.Incoming != nil}
+	loss.Stored = d.tree.Managers().Fingerprint(field.Top())
 	if slices.Contains(d.counts, field) {
 		loss.ID = field.ChangeID()
 	}
@@ -212,12 +204,4 @@ func (d *decision) lossOf(field *restore.Field, owned ownership.Ownership) Loss 
 		loss.ByProgram = d.writer().IsByProgram(field, owned)
 	}
 	return loss
-}
-
-func (d *decision) fingerprint(field *restore.Field) Fingerprint {
-	stored := Fingerprint{Content: d.tree.Managers().StoredHash()}
-	if generation := d.review.stored.Get("metadata", "generation"); generation != nil && field.Top() != "metadata" {
-		stored.Generation, _ = strconv.ParseInt(generation.Raw, 10, 64) // the API server's is a number
-	}
-	return stored
 }

@@ -1,8 +1,12 @@
 package mutate
 
 import (
+	"strings"
+
 	"holdfast.dev/holdfast/internal/admission"
 	"holdfast.dev/holdfast/internal/rawjson"
+	"holdfast.dev/holdfast/internal/restore"
+	"holdfast.dev/holdfast/mutate/ownership"
 )
 
 // Request is what the API server knows of a write, apart from the object.
@@ -52,4 +56,23 @@ func ReadReview(body []byte) (*Review, error) {
 	var err error
 	r.stored, r.incoming, err = r.Read(r.parser, body)
 	return r, err
+}
+
+// Owners finds the owners of a stored object's fields, whether or not a policy covers them.
+type Owners struct{ tree *restore.Tree }
+
+// Owners returns those of the review's stored object. They are valid until Release.
+func (r *Review) Owners() Owners { return Owners{tree: restore.NewTree(r.stored, nil)} }
+
+// Of returns a manager of the field at a path, or of the atomic value that it is in; or "".
+func (o Owners) Of(path Path) string {
+	field := o.tree.Root.At(path)
+	if field == nil || field.Parent == nil {
+		return ""
+	}
+	owner := ownership.ManagerOf(field)
+	if atomic := field.AtomicParent(); owner == "" && atomic != nil {
+		owner = ownership.ManagerOf(atomic)
+	}
+	return strings.Clone(owner)
 }

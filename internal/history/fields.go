@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"holdfast.dev/holdfast/internal/findings"
+	"holdfast.dev/holdfast/internal/managedfields"
 	"holdfast.dev/holdfast/mutate"
 	"holdfast.dev/holdfast/mutate/ownership"
 )
@@ -27,7 +28,7 @@ type fieldHistory struct {
 	isSetSinceLoss bool
 	loser          uint64
 	// These are of the last loss. wasPutBack: the field had come back since the one before.
-	stored     mutate.Fingerprint
+	stored     managedfields.Fingerprint
 	ownerTime  string
 	wasPutBack bool
 	// isSuspect: an earlier loss may have followed a put-back, but nothing showed it.

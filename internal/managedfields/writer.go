@@ -3,6 +3,7 @@ package managedfields
 import (
 	"hash/maphash"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,28 +28,16 @@ type Write struct {
 	storedHash uint64
 }
 
-var seed = maphash.MakeSeed()
+// Applies reports whether the entries show that this manager applies manifests, server-side or client-side.
+// An apply that gives up its last field leaves no incoming entry.
+func (w *Write) Applies(manager string) bool {
+	isIt := func(e Entry) bool { return e.Manager == manager && (e.IsApplier() || e.appliesClientSide()) }
+	return manager != "" && (slices.ContainsFunc(w.IncomingEntries, isIt) || slices.ContainsFunc(w.StoredEntries, isIt))
+}
 
-// StoredHash is the same, in one process, for two versions of an object that have the same content and owners.
-func (w *Write) StoredHash() uint64 {
-	if w.storedHash != 0 {
-		return w.storedHash
-	}
-	// It is a sum, since the order of the entries follows their times.
-	add := func(name, text string) { w.storedHash += maphash.Comparable(seed, [2]string{name, text}) }
-	for _, object := range [...]*rawjson.Value{w.Stored, w.Stored.Get("metadata")} {
-		for _, member := range object.Members() {
-			if !slices.Contains([]string{"metadata", "resourceVersion", "generation", "managedFields"}, member.Name) {
-				add(member.Name, member.Raw)
-			}
-		}
-	}
-	for _, entry := range w.StoredEntries {
-		if entry.Fields != nil {
-			add(entry.Manager, entry.Fields.Raw)
-		}
-	}
-	return w.storedHash
+// DropsUID reports whether a client-side apply lacks a uid only because the last manifest, an export, had one.
+func (w *Write) DropsUID(manager string) bool {
+	return AppliesClientSide(manager, w.Incoming) && LastManifest(w.Stored).Get("metadata", "uid") != nil
 }
 
 // Changer returns the manager of a field that the write adds or changes, or "". It is the writer for certain.
@@ -148,4 +137,44 @@ func (s *search) isAtomic(keys []string) bool {
 	}
 	tracksParts := func(e Entry) bool { return !e.Fields.Get(keys...).IsEmpty() }
 	return !slices.ContainsFunc(s.StoredEntries, tracksParts) && !slices.ContainsFunc(s.IncomingEntries, tracksParts)
+}
+
+// Fingerprint tells what has become of an object between two losses of a field.
+type Fingerprint struct {
+	// Content is a hash of all but the object's resourceVersion, generation and managers' times.
+	Content uint64
+	// Generation is 0 unless each change of the field raises it.
+	Generation int64
+}
+
+// Fingerprint returns the stored object's, for a field in its member top.
+func (w *Write) Fingerprint(top string) Fingerprint {
+	stored := Fingerprint{Content: w.hash()}
+	if generation := w.Stored.Get("metadata", "generation"); generation != nil && top != "metadata" {
+		stored.Generation, _ = strconv.ParseInt(generation.Raw, 10, 64) // the API server's is a number
+	}
+	return stored
+}
+
+var seed = maphash.MakeSeed()
+
+func (w *Write) hash() uint64 {
+	if w.storedHash != 0 {
+		return w.storedHash
+	}
+	// It is a sum, since the order of the entries follows their times.
+	add := func(name, text string) { w.storedHash += maphash.Comparable(seed, [2]string{name, text}) }
+	for _, object := range [...]*rawjson.Value{w.Stored, w.Stored.Get("metadata")} {
+		for _, member := range object.Members() {
+			if !slices.Contains([]string{"metadata", "resourceVersion", "generation", "managedFields"}, member.Name) {
+				add(member.Name, member.Raw)
+			}
+		}
+	}
+	for _, entry := range w.StoredEntries {
+		if entry.Fields != nil {
+			add(entry.Manager, entry.Fields.Raw)
+		}
+	}
+	return w.storedHash
 }

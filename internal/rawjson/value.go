@@ -3,8 +3,13 @@
 package rawjson
 
 import (
+	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/tidwall/gjson"
 )
@@ -154,4 +159,68 @@ func Equal(a, b *Value) bool {
 		return a == b
 	}
 	return a.Raw == b.Raw || (a.IsString() && b.IsString() && a.Text() == b.Text())
+}
+
+// isPlain reports whether s is written in JSON as it is.
+func isPlain(s string) bool {
+	for i := range len(s) {
+		if c := s[i]; c < ' ' || c > '~' || c == '"' || c == '\\' || c == '<' || c == '>' || c == '&' {
+			return false
+		}
+	}
+	return true
+}
+
+// AppendString appends s as the API server would write it.
+func AppendString(out []byte, s string) []byte {
+	if !isPlain(s) {
+		quoted, _ := json.Marshal(s) // a string always encodes
+		return append(out, quoted...)
+	}
+	out = append(out, '"')
+	out = append(out, s...)
+	return append(out, '"')
+}
+
+// AppendComma separates the next child from the one before, if there is one.
+func AppendComma(out []byte) []byte {
+	if last := out[len(out)-1]; last == '{' || last == '[' {
+		return out
+	}
+	return append(out, ',')
+}
+
+// AppendMember appends the next member of an object. With an empty raw, the caller appends the value.
+func AppendMember(out []byte, name, raw string) []byte {
+	out = AppendString(AppendComma(out), name)
+	out = append(out, ':')
+	return append(out, raw...)
+}
+
+// String makes a JSON string.
+func String(s string) *Value { return &Value{Raw: string(AppendString(make([]byte, 0, 128), s))} }
+
+// Object makes an object, its members sorted by name.
+func Object(members map[string]*Value) *Value {
+	names := slices.AppendSeq(make([]string, 0, 8), maps.Keys(members))
+	slices.Sort(names)
+	out := append(make([]byte, 0, 512), '{')
+	for _, name := range names {
+		out = AppendMember(out, name, members[name].Raw)
+	}
+	return &Value{Raw: string(append(out, '}'))}
+}
+
+// MemberPath writes one step of a path as a policy would, so that it can be pasted into one: .name or ["a.b"].
+func MemberPath(name string) string {
+	needsQuotes := func(r rune) bool {
+		return r > unicode.MaxASCII || (r != '-' && r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r))
+	}
+	switch {
+	case name != "" && !strings.ContainsFunc(name, needsQuotes):
+		return "." + name
+	case isPlain(name):
+		return `["` + name + `"]`
+	}
+	return "[" + strconv.Quote(name) + "]"
 }

@@ -90,6 +90,8 @@ type Field struct {
 	// position is among the parent's stored children, and setKey is the field's name in its parent's field sets.
 	position int
 	setKey   string
+	// text is String's, once it is known.
+	text string
 
 	tree *Tree
 	*container
@@ -106,6 +108,8 @@ type container struct {
 	third        *rawjson.Value
 	thirdMatches []int
 	owners       ownerCache
+	// annotationsLeft is SizeBudget's, for a map of annotations. A pod template has its own.
+	annotationsLeft *int
 }
 
 var unopened = &container{}

@@ -47,12 +47,13 @@ func (f *Field) label() string {
 // String writes the way to the field as a policy would, with no value: secrets[name].
 func (f *Field) String() string {
 	switch {
-	case f.Parent == nil:
-		return ""
+	case f.Parent == nil || f.text != "":
 	case f.IsEntry():
-		return f.Parent.String() + "[" + strings.Join(f.Parent.keys, ",") + "]"
+		f.text = f.Parent.String() + "[" + strings.Join(f.Parent.keys, ",") + "]"
+	default:
+		f.text = strings.TrimPrefix(f.Parent.String()+rawjson.MemberPath(f.Name), ".")
 	}
-	return strings.TrimPrefix(f.Parent.String()+rawjson.MemberPath(f.Name), ".")
+	return f.text
 }
 
 // At returns the stored field at a path, or nil. Of an entry's step, only the index counts.

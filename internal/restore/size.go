@@ -32,8 +32,7 @@ type SizeBudget struct {
 	Kind schema.GroupKind
 
 	write *managedfields.Write
-	// Each is nil until it is first needed. A pod template has annotations of its own.
-	annotations  map[*Field]*int
+	// Each is nil until it is first needed.
 	data, object *int
 }
 
@@ -48,7 +47,10 @@ func (b *SizeBudget) Take(field *Field) bool {
 	growth := b.etcdSize(field.Stored) - b.etcdSize(field.Incoming)
 	switch in := field.Parent; {
 	case in.Name == "annotations" && in.Parent.Name == "metadata":
-		needs[b.annotationBudget(in)] = annotationSize(field.Stored) - annotationSize(field.Incoming)
+		if in.annotationsLeft == nil {
+			in.annotationsLeft = new(annotationsLeft(in.Incoming))
+		}
+		needs[in.annotationsLeft] = annotationSize(field.Stored) - annotationSize(field.Incoming)
 	case slices.Contains(dataMaps, in.Name) && in.Parent.Parent == nil && b.hasData():
 		if both > corev1.MaxSecretSize {
 			needs[b.dataBudget()] = b.dataSize(in.Name, field.Stored) - b.dataSize(in.Name, field.Incoming)
@@ -67,16 +69,6 @@ func (b *SizeBudget) Take(field *Field) bool {
 		*left -= need
 	}
 	return true
-}
-
-func (b *SizeBudget) annotationBudget(annotations *Field) *int {
-	if b.annotations == nil {
-		b.annotations = map[*Field]*int{}
-	}
-	if b.annotations[annotations] == nil {
-		b.annotations[annotations] = new(annotationsLeft(annotations.Incoming))
-	}
-	return b.annotations[annotations]
 }
 
 // AnnotationFits reports whether one more annotation has room among others.
