@@ -8,6 +8,7 @@ import (
 	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/internal/restore"
 	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/mutate/labelsync/record"
 	"holdfast.dev/holdfast/mutate/ownership"
 	"holdfast.dev/holdfast/mutate/policy"
 )
@@ -33,7 +34,7 @@ func (d *decision) sync(index *labelsync.Index) {
 }
 
 // stamp treats the wanted values as if they were stored, and restores them.
-func (d *decision) stamp(synced []labelsync.Synced, record string) {
+func (d *decision) stamp(synced []labelsync.Synced, recorded string) {
 	if synced == nil {
 		return
 	}
@@ -41,8 +42,8 @@ func (d *decision) stamp(synced []labelsync.Synced, record string) {
 	for _, s := range synced {
 		wanted[s.In][s.Key] = rawjson.String(s.Want)
 	}
-	if record != "" {
-		wanted[policy.Annotations][labelsync.RecordKey(d.review.Kind.GroupKind())] = rawjson.String(record)
+	if recorded != "" {
+		wanted[policy.Annotations][record.Annotation(d.review.Kind.GroupKind()).Key] = rawjson.String(recorded)
 	}
 	metadata := map[string]*rawjson.Value{}
 	for in, members := range wanted {
@@ -57,7 +58,7 @@ func (d *decision) stamp(synced []labelsync.Synced, record string) {
 
 // restoreRecord keeps the record of what sync set. It is holdfast's own, so the client is not told.
 func (d *decision) restoreRecord() {
-	key := labelsync.RecordKey(d.review.Kind.GroupKind())
+	key := record.Annotation(d.review.Kind.GroupKind()).Key
 	if d.tree.Root.Stored.Get("metadata", policy.Annotations, key) == nil {
 		return
 	}

@@ -14,9 +14,9 @@ func TestNamespacesTakeTurns(t *testing.T) {
 	defer l.checks.ShutDown()
 	const many = 20_000
 	for i := range many {
-		l.enqueue(policy.Ref{Namespace: "busy", Name: strconv.Itoa(i)})
+		l.Enqueue(policy.Ref{Namespace: "busy", Name: strconv.Itoa(i)})
 	}
-	l.enqueue(policy.Ref{Namespace: "quiet", Name: "a"})
+	l.Enqueue(policy.Ref{Namespace: "quiet", Name: "a"})
 	next := 0
 	for turn := range many + 1 {
 		want := policy.Ref{Namespace: "quiet", Name: "a"}

@@ -16,7 +16,7 @@ func TestEnqueuingAFailedTargetBooksNoFurtherRetry(t *testing.T) {
 	l.failures[target] = errors.New("refused")
 	l.targets.AddRateLimited(target)
 	for range 10 {
-		l.enqueue(target)
+		l.Enqueue(target)
 	}
 	if got := l.targets.NumRequeues(target); got != 1 {
 		t.Errorf("%d retries are booked, want 1", got)

@@ -5,7 +5,6 @@ package reconcile
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -13,6 +12,7 @@ import (
 
 	"holdfast.dev/holdfast/internal/cluster"
 	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/reconcile/planner"
 	"holdfast.dev/holdfast/reconcile/status"
 )
 
@@ -29,9 +29,7 @@ type Options struct {
 // Reconciler runs on every replica; Lead adds the leader's work.
 type Reconciler struct {
 	Options
-	planner *planner
-	// enabled is set while the off switch is known to be off.
-	enabled atomic.Bool
+	planner *planner.Planner
 
 	writes        *prometheus.CounterVec
 	queueDepth    prometheus.Gauge
@@ -43,7 +41,7 @@ func New(options Options) *Reconciler {
 	factory := promauto.With(options.Metrics)
 	r := &Reconciler{
 		Options: options,
-		planner: newPlanner(options.View),
+		planner: planner.New(options.View),
 		writes: factory.NewCounterVec(prometheus.CounterOpts{
 			Name: "holdfast_sync_writes_total",
 			Help: "Patches of sync targets, by result.",
@@ -56,27 +54,20 @@ func New(options Options) *Reconciler {
 	}
 	r.writes.WithLabelValues("ok")
 	r.writes.WithLabelValues("error")
-	r.View.OnStatus(func() {
-		registration := r.View.Registration()
-		if registration != nil && r.enabled.Swap(!registration.Disabled) == registration.Disabled {
-			r.planner.queue.Add(change{what: switchFlipped})
-		}
-		r.planner.leader.Load().report()
-	})
 	return r
 }
 
 // Start keeps the index current until ctx ends.
 func (r *Reconciler) Start(ctx context.Context) error {
-	cluster.Drain(ctx, r.planner.queue, func(c change) { r.planner.handle(ctx, c) })
+	r.planner.Run(ctx)
 	return nil
 }
 
 // Lead patches targets and reports status until ctx ends.
 func (r *Reconciler) Lead(ctx context.Context) {
 	l := newLeader(r)
-	r.planner.setLeader(l)
-	defer r.planner.setLeader(nil)
+	r.planner.SetLeader(l)
+	defer r.planner.SetLeader(planner.Follower{})
 	var running sync.WaitGroup
 	for range writers {
 		running.Go(func() { l.runWriter(ctx) })
@@ -90,7 +81,7 @@ func (r *Reconciler) Lead(ctx context.Context) {
 }
 
 // Filled reports whether every kind that sync reads has been listed, or has failed to be, since the start.
-func (r *Reconciler) Filled() bool { return r.planner.filled.Load() }
+func (r *Reconciler) Filled() bool { return r.planner.Filled() }
 
 // Index returns the label index.
-func (r *Reconciler) Index() *labelsync.Index { return &r.planner.index }
+func (r *Reconciler) Index() *labelsync.Index { return &r.planner.Index }

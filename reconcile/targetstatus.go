@@ -3,12 +3,10 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"holdfast.dev/holdfast/api"
@@ -17,6 +15,7 @@ import (
 	"holdfast.dev/holdfast/internal/watch"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/reconcile/planner"
 	"holdfast.dev/holdfast/reconcile/status"
 )
 
@@ -36,7 +35,7 @@ func (l *leader) runReporter(ctx context.Context) {
 		Events:   l.Events,
 		Statuses: l.Statuses,
 		Metrics:  l.statusMetrics,
-		Paths:    pathcheck.New(l.View.Raw, l.report),
+		Paths:    pathcheck.New(l.View.Raw, l.Report),
 	}
 	cluster.Drain(ctx, l.reports, func(key struct{}) {
 		cluster.Sleep(ctx, reportDelay)
@@ -49,14 +48,20 @@ func (l *leader) runReporter(ctx context.Context) {
 }
 
 func (l *leader) reportOnce(ctx context.Context, reporter *status.Reporter) error {
-	// The tallies come first: a policy that they show as loaded has had all of its targets enqueued.
+	// This comes first: a policy that it shows as loaded has had all of its targets enqueued.
 	registration := l.View.Registration()
-	tallies := l.newTallies(registration)
-	if tallies == nil {
+	progress := l.planner.Progress(l, registration)
+	if progress == nil {
 		return nil
 	}
-	var changed sets.Set[policy.Ref]
-	l.locked(func() { changed, l.unreported = l.unreported, sets.New[policy.Ref]() })
+	tallies := map[string]*status.Tally{}
+	for name, p := range progress {
+		tallies[name] = &status.Tally{Progress: p}
+	}
+	l.mu.Lock()
+	changed := l.unreported
+	l.unreported = sets.New[policy.Ref]()
+	l.mu.Unlock()
 	for ref := range changed {
 		statuses, target, ok := l.statusesOf(ref)
 		if ok {
@@ -72,46 +77,17 @@ func (l *leader) reportOnce(ctx context.Context, reporter *status.Reporter) erro
 	return reporter.Report(ctx, registration, tallies)
 }
 
-// newTallies returns nil until the planner has taken up this leader, and the config that is registered.
-func (l *leader) newTallies(registration *cluster.Registration) map[string]*status.Tally {
-	defer l.freeze()()
-	p := l.planner
-	if p.leader.Load() != l || registration == nil || registration.Config != p.config {
-		return nil
-	}
-	tallies := make(map[string]*status.Tally, len(p.policies))
-	for name, s := range p.policies {
-		t := &status.Tally{Loading: s.stale}
-		for _, need := range s.needs {
-			c := p.caches[need.Kind]
-			t.Loading = t.Loading || c.isLoading()
-			if err := c.state.Err; apierrors.IsForbidden(err) {
-				action := l.View.StrongestAction(p.config.Engine.Set, s.Policy)
-				t.Unreadable = append(t.Unreadable, c.NeedsRule(need.Verbs(action)...))
-			} else if err != nil {
-				t.Unreadable = append(t.Unreadable, fmt.Errorf("%w: %s", c.unreadable(), watch.Describe(err)))
-			}
-		}
-		for _, plan := range s.plans {
-			if plan.Refused != nil {
-				t.Refusing = append(t.Refusing, plan)
-			}
-		}
-		tallies[name] = t
-	}
-	return tallies
-}
-
 // statusesOf judges a target under each policy that claims it. ok is false if that must wait for the next report.
 func (l *leader) statusesOf(ref policy.Ref) (all []status.Target, target *labelsync.Object, ok bool) {
-	defer l.freeze()()
-	target = l.planner.cached(ref)
-	if l.isLoading(ref) {
+	plans := l.freeze()
+	defer l.thaw(plans)
+	target = l.lookAt(plans, ref)
+	if plans.IsLoading(ref) {
 		l.unreported.Insert(ref)
 		return nil, target, false
 	}
 	for _, stake := range l.Index().Stakes(ref, target) {
-		if s := l.statusOf(ref, target, stake); s.State != "" {
+		if s := l.statusOf(plans, ref, target, stake); s.State != "" {
 			s.Policy = stake.Policy
 			all = append(all, s)
 		}
@@ -124,22 +100,22 @@ func (l *leader) statusesOf(ref policy.Ref) (all []status.Target, target *labels
 }
 
 // statusOf returns no state for a target that is out of sync's hands.
-func (l *leader) statusOf(ref policy.Ref, target *labelsync.Object, stake labelsync.Stake) status.Target {
+func (l *leader) statusOf(
+	plans planner.Frozen, ref policy.Ref, target *labelsync.Object, stake labelsync.Stake,
+) status.Target {
 	waiting := func(reason string) status.Target { return status.Target{State: labelsync.Waiting, Reason: reason} }
 	stuck := func(reason string, cause error) status.Target {
 		return status.Target{State: labelsync.Waiting, Reason: reason, Event: status.EventWaiting, Cause: cause}
 	}
-	switch c := l.planner.caches[ref.Kind]; {
+	switch unlisted := plans.WhyUnlisted(ref.Kind); {
 	case stake.Ignored:
 		return status.Target{State: labelsync.Ignored}
-	case c == nil:
-		return waiting("kind " + ref.Kind.String() + " is not installed")
-	case !c.state.Listed:
-		return waiting(c.unreadable().Error())
+	case unlisted != "":
+		return waiting(unlisted)
 	case target == nil:
 		return waiting("it does not exist yet")
 	}
-	r := l.resolve(target, stake.Action)
+	r := l.resolve(plans, target, stake.Action)
 	switch failure := l.failures[ref]; {
 	case r == nil || (stake.Former && !r.Leaves(stake.Policy)):
 		return status.Target{}
@@ -147,7 +123,7 @@ func (l *leader) statusOf(ref policy.Ref, target *labelsync.Object, stake labels
 		return status.Target{State: labelsync.InSync}
 	case r.State == labelsync.Conflict:
 		return status.Target{State: r.State, Reason: r.Reason, Event: status.EventConflict}
-	case r.State == labelsync.Waiting && !errors.Is(r.ControllerErr, cluster.ErrLoading):
+	case r.State == labelsync.Waiting && !errors.Is(r.ControllerErr, planner.ErrLoading):
 		return stuck(r.Reason, r.ControllerErr)
 	case r.State != labelsync.Pending:
 		return status.Target{State: r.State, Reason: r.Reason}

@@ -5,42 +5,45 @@ import (
 	"errors"
 	"time"
 
-	"holdfast.dev/holdfast/mutate/labelsync"
-	"holdfast.dev/holdfast/mutate/policy"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/cluster"
 	"holdfast.dev/holdfast/internal/watch"
+	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/reconcile/planner"
 )
 
 const (
 	// writers is how many patches are in flight. The API server's priority and fairness paces them.
 	writers      = 12
 	writeTimeout = 30 * time.Second
-	// maxGets is the most objects of one kind that are read one by one for a write. More are listed.
-	maxGets = 32
 )
 
 var (
 	errUndone = errors.New("another admission webhook undoes the write")
-	errBehind = errors.New("a cache is behind")
 	// errUnchecked is no failure, and no success either, which would reset the target's backoff.
 	errUnchecked = errors.New("the prune waits for a check")
 )
 
 // write is a target that is to be patched, with what that rests on.
 type write struct {
-	target     *labelsync.Object
-	resolution *labelsync.Resolution
-	// sources can read each kind that sync does.
-	sources map[schema.GroupKind]*watch.Source
+	*labelsync.Resolution
+	target  *labelsync.Object
+	watches planner.Watches
+	// since is when the leader had heard of every change that asks for the write. A pause that was made before any
+	// of them shows in whatever is read from the API server after that.
+	since time.Time
+}
+
+// liveRead is objects as the API server gave them after start. One that does not exist is nil.
+type liveRead struct {
+	start   time.Time
+	objects map[policy.Ref]*labelsync.Object
 }
 
 // runWriter patches the targets that are out of sync, until ctx ends.
@@ -51,7 +54,7 @@ func (l *leader) runWriter(ctx context.Context) {
 		case err == nil || ctx.Err() != nil:
 			l.targets.Forget(target)
 		case errors.Is(err, errUnchecked):
-		case errors.Is(err, errBehind):
+		case errors.Is(err, watch.ErrBehind):
 			l.targets.AddRateLimited(target)
 		default:
 			l.writes.WithLabelValues("error").Inc()
@@ -62,188 +65,157 @@ func (l *leader) runWriter(ctx context.Context) {
 	})
 }
 
-func (l *leader) sync(ctx context.Context, ref policy.Ref) error {
+func (l *leader) sync(leading context.Context, ref policy.Ref) error {
 	w, err := l.nextWrite(ref)
 	if w == nil || !l.Election.Holds() {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	ctx, cancel := context.WithTimeout(leading, writeTimeout)
 	defer cancel()
-	live, err := w.readLive(ctx)
-	if len(live) > 0 && err == nil {
+	live, err := w.readLive(ctx, func(c *watch.Cache) { c.Survey(leading, l.targets.Len()) })
+	if len(live.objects) > 0 && err == nil {
 		// That took time, and a patch on a version that is no longer the newest would miss.
 		w, err = l.nextWrite(ref)
 		if w == nil || !l.Election.Holds() {
 			return err
 		}
 	}
-	wrote := false
-	switch {
-	case err != nil:
-	case w.resolution.State == labelsync.Pending:
-		wrote, err = l.setLabels(ctx, w, live)
-	default:
-		wrote, err = l.disown(ctx, w)
+	sent := false
+	if err == nil {
+		sent, err = l.send(ctx, w, live)
 	}
-	if errors.Is(err, errBehind) {
+	if errors.Is(err, watch.ErrBehind) {
 		return err
 	}
-	missed := isMiss(err, w.sources[ref.Kind].Resource, ref.Name)
-	if missed {
+	if isMiss(err, w.watches[ref.Kind].Resource, ref.Name) {
 		err = nil
 	}
-	defer l.freeze()()
-	if wrote || missed {
-		l.patchedOn[ref] = w.target.ResourceVersion
-		if l.planner.cached(ref) != w.target {
-			l.targets.Add(ref) // its event came first
-		}
-	}
+	plans := l.freeze()
+	defer l.thaw(plans)
 	delete(l.failures, ref)
 	if err != nil {
 		l.failures[ref] = err
+	} else if sent {
+		l.patchedOn[ref] = w.target.ResourceVersion
+		if plans.Watches().Cached(ref) != w.target {
+			l.targets.Add(ref) // its event came first
+		}
 	}
-	l.unreported.Insert(ref)
-	l.report()
+	l.reportOn(ref)
 	return err
 }
 
 // nextWrite returns nil unless a target is to be written now.
 func (l *leader) nextWrite(ref policy.Ref) (*write, error) {
-	defer l.freeze()()
-	p := l.planner
-	target := p.cached(ref)
-	l.noteNames(ref, target)
+	plans := l.freeze()
+	defer l.thaw(plans)
+	target := l.lookAt(plans, ref)
 	// A list that is under way may still bring the version that was patched.
-	if p.caches[ref.Kind].isLoading() || (target != nil && l.patchedOn[ref] == target.ResourceVersion) {
+	if plans.IsListing(ref.Kind) || (target != nil && l.patchedOn[ref] == target.ResourceVersion) {
+		delete(l.changedAt, ref)
 		return nil, nil
 	}
 	delete(l.patchedOn, ref)
-	var resolution *labelsync.Resolution
-	if target != nil && l.enabled.Load() && !l.isLoading(ref) {
-		resolution = l.resolve(target, api.Restore)
+	var r *labelsync.Resolution
+	if target != nil && plans.MayWrite(ref) {
+		r = l.resolve(plans, target, api.Restore)
 	}
-	isPending := resolution != nil && resolution.State == labelsync.Pending
-	if !isPending || resolution.Pruned == nil {
+	isPending := r != nil && r.State == labelsync.Pending
+	if !isPending || r.Pruned == nil {
 		delete(l.cleared, ref)
-	} else if !l.mayPrune(target, resolution) {
+	} else if !l.mayPrune(plans, target, r) {
 		return nil, errUnchecked
 	}
-	if resolution == nil || (!isPending && target.Disown == nil) {
+	if r == nil || (!isPending && target.Disown == nil) {
+		delete(l.changedAt, ref)
 		return nil, nil
 	}
-	w := &write{target: target, resolution: resolution, sources: map[schema.GroupKind]*watch.Source{}}
-	for kind, c := range p.caches {
-		w.sources[kind] = &c.Source
+	if l.changedAt[ref].IsZero() {
+		l.changedAt[ref] = time.Now()
+	}
+	w := &write{Resolution: r, target: target, watches: plans.Watches(), since: l.changedAt[ref]}
+	if target.Heard.After(w.since) { // its own change has yet to be enqueued
+		w.since = target.Heard
 	}
 	return w, nil
 }
 
-// setLabels makes the one write that brings a target into sync.
-func (l *leader) setLabels(ctx context.Context, w *write, live liveObjects) (wrote bool, err error) {
-	if err := w.checkPausers(live); err != nil {
-		return false, err
-	}
-	owners := w.liveOwners(live)
-	patch, err := w.resolution.MergePatch(w.target, owners)
-	if patch == nil {
-		return false, err
-	}
-	after, err := w.sources[w.target.Kind].Patch(ctx, w.target.Ref, types.MergePatchType, patch)
-	if err != nil {
-		return false, err
-	}
-	if !w.resolution.Landed(after, owners) {
-		return false, errUndone
-	}
-	l.writes.WithLabelValues("ok").Inc()
-	l.View.Log.Info("synced a target", "target", w.target.String(), "changed", w.resolution.Changes())
-	return true, nil
-}
-
-// disown takes holdfast out of the way of a target's applier.
-func (l *leader) disown(ctx context.Context, w *write) (wrote bool, err error) {
-	_, err = w.sources[w.target.Kind].Patch(ctx, w.target.Ref, types.JSONPatchType, w.target.Disown)
-	return err == nil, err
-}
-
-// liveObjects are as the API server has just given them. One that does not exist is nil.
-type liveObjects map[policy.Ref]*labelsync.Object
-
-// readLive reads all that could pause a Pending target, and the sources that are to be its owners.
-func (w *write) readLive(ctx context.Context) (liveObjects, error) {
-	if w.resolution.State != labelsync.Pending {
-		return nil, nil
+// readLive reads the sources that are to own a Pending target, and all that could pause it. Where many writes wait,
+// a survey of the kind soon spares them the latter.
+func (w *write) readLive(ctx context.Context, survey func(*watch.Cache)) (liveRead, error) {
+	live := liveRead{start: time.Now(), objects: map[policy.Ref]*labelsync.Object{}}
+	if w.State != labelsync.Pending {
+		return live, nil
 	}
 	// wanted has the names under a Ref with no name.
-	wanted := map[policy.Ref]sets.Set[string]{}
-	live := liveObjects{}
+	wanted := cluster.Multimap[policy.Ref, string]{}
 	want := func(ref policy.Ref) {
-		within := policy.Ref{Kind: ref.Kind, Namespace: ref.Namespace}
-		if wanted[within] == nil {
-			wanted[within] = sets.New[string]()
-		}
-		wanted[within].Insert(ref.Name)
-		live[ref] = nil
+		wanted.Add(ref.Name, policy.Ref{Kind: ref.Kind, Namespace: ref.Namespace})
+		live.objects[ref] = nil
 	}
-	for _, plan := range w.resolution.Claims() {
-		for ref := range plan.Pausers() {
+	for ref, planned := range w.Pausers {
+		if !w.isConfirmed(ref, planned) {
+			survey(w.watches[ref.Kind])
 			want(ref)
 		}
 	}
-	for _, plan := range w.resolution.Owners {
+	for _, plan := range w.Owners {
 		want(plan.Source.Ref)
 	}
 	for within, names := range wanted {
-		found, err := readNamed(ctx, w.sources[within.Kind], within, names)
+		found, err := w.watches[within.Kind].ReadLive(ctx, within.Namespace, names)
 		if err != nil {
-			return nil, err
+			return live, err
 		}
 		for _, object := range found {
-			live[object.Ref] = object
+			live.objects[object.Ref] = object
 		}
 	}
 	return live, nil
 }
 
-// readNamed returns those of the named objects that exist, and perhaps others.
-func readNamed(
-	ctx context.Context, source *watch.Source, within policy.Ref, names sets.Set[string],
-) (found []*labelsync.Object, err error) {
-	if len(names) > maxGets {
-		return source.ListLive(ctx, within.Namespace, "")
-	}
-	for name := range names {
-		object, err := source.ReadLive(ctx, policy.Ref{Kind: within.Kind, Namespace: within.Namespace, Name: name})
-		if err != nil {
-			return nil, err
-		}
-		if object != nil {
-			found = append(found, object)
-		}
-	}
-	return found, nil
+func (w *write) isConfirmed(ref policy.Ref, planned *labelsync.Object) bool {
+	return planned != nil && planned.SameContent(w.watches[ref.Kind].Confirmed(ref, w.since))
 }
 
-// checkPausers returns errBehind unless all that could pause the target is still as the plans found it.
-func (w *write) checkPausers(live liveObjects) error {
-	for _, plan := range w.resolution.Claims() {
-		for ref, planned := range plan.Pausers() {
-			if object, wasRead := live[ref]; !wasRead || !object.SameContent(planned) {
-				return errBehind
-			}
+// send makes the one write that brings a target into sync, or else takes holdfast out of its applier's way.
+func (l *leader) send(ctx context.Context, w *write, live liveRead) (sent bool, err error) {
+	kind := w.watches[w.target.Kind]
+	if w.State != labelsync.Pending {
+		_, err = kind.Patch(ctx, w.target.Ref, types.JSONPatchType, w.target.Disown)
+		return true, err
+	}
+	for ref, planned := range w.Pausers {
+		object, wasRead := live.objects[ref]
+		isAsRead := wasRead && !live.start.Before(w.since) && object.SameContent(planned)
+		if !isAsRead && !w.isConfirmed(ref, planned) {
+			return false, watch.ErrBehind
 		}
 	}
-	return nil
+	owners := w.liveOwners(live)
+	patch, err := w.MergePatch(w.target, owners)
+	if patch == nil {
+		return false, err
+	}
+	after, err := kind.Patch(ctx, w.target.Ref, types.MergePatchType, patch)
+	if err != nil {
+		return true, err
+	}
+	if !w.Landed(after, owners) {
+		return true, errUndone
+	}
+	l.writes.WithLabelValues("ok").Inc()
+	l.View.Log.Info("synced a target", "target", w.target.String(), "changed", w.Changes())
+	return true, nil
 }
 
 // liveOwners leaves out a source that is gone, which would get the target collected, or is in an orphaning delete.
-func (w *write) liveOwners(live liveObjects) (owners []metav1.OwnerReference) {
-	for _, plan := range w.resolution.Owners {
+func (w *write) liveOwners(live liveRead) (owners []metav1.OwnerReference) {
+	for _, plan := range w.Owners {
 		source := plan.Source
-		if now := live[source.Ref]; now != nil && !now.IsDeleting() && now.UID() == source.UID() {
+		if now := live.objects[source.Ref]; now != nil && !now.IsDeleting() && now.UID() == source.UID() {
 			owners = append(owners, metav1.OwnerReference{
-				APIVersion: w.sources[source.Kind].Resource.GroupVersion().String(),
+				APIVersion: w.watches[source.Kind].Resource.GroupVersion().String(),
 				Kind:       source.Kind.Kind,
 				Name:       source.Name,
 				UID:        types.UID(source.UID()),

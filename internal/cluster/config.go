@@ -10,9 +10,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
-
-	"holdfast.dev/holdfast/mutate/policy"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -20,6 +17,7 @@ import (
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/mutate"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 // Config is the policies in force and the kinds that are installed, at one moment. It never changes.

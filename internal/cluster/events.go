@@ -7,19 +7,16 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
-
-	"holdfast.dev/holdfast/mutate/policy"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/cache"
-
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 
 	"holdfast.dev/holdfast/api"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 const (

@@ -2,19 +2,18 @@ package cluster
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 
-	"holdfast.dev/holdfast/mutate/labelsync"
-	"holdfast.dev/holdfast/mutate/policy"
-
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/watch"
+	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 // maxScaleTargetSize fits any reference that can name an object. The API server sets no limit.
@@ -132,4 +131,52 @@ func (v *View) watchNamespaces(ctx context.Context) (listed <-chan struct{}) {
 			listener(ref.Name)
 		}
 	})
+}
+
+// CheckCurrent returns watch.ErrBehind unless a config has the SyncPolicies that the API server has now, and the
+// facts have a namespace's labels.
+func (v *View) CheckCurrent(ctx context.Context, config *Config, namespace string) error {
+	policies, err := listMetadata(ctx, &watch.Source{
+		Client:     v.Raw,
+		Kind:       api.GroupVersion.WithKind("SyncPolicy").GroupKind(),
+		Resource:   api.GroupVersion.WithResource("syncpolicies"),
+		Projection: policy.ProjectionOf("metadata.uid", "metadata.generation"),
+	}, "")
+	if err != nil {
+		return err
+	}
+	unseen := config.ByUID()
+	for _, live := range policies {
+		if unseen[live.UID].Generation != live.Generation {
+			return watch.ErrBehind
+		}
+		delete(unseen, live.UID)
+	}
+	for _, stored := range unseen {
+		if p := stored.InForce(); p != nil && p.IsSync() {
+			return watch.ErrBehind
+		}
+	}
+	if namespace == "" {
+		return nil
+	}
+	live, err := listMetadata(ctx, v.namespaces(), namespace)
+	if err == nil && (len(live) != 1 || !maps.Equal(live[0].Labels, v.facts.NamespaceLabels(namespace))) {
+		return watch.ErrBehind
+	}
+	return err
+}
+
+func listMetadata(ctx context.Context, source *watch.Source, name string) ([]metav1.PartialObjectMetadata, error) {
+	objects, err := source.ListLive(ctx, policy.Ref{Name: name})
+	if err != nil {
+		return nil, err
+	}
+	all := make([]metav1.PartialObjectMetadata, len(objects))
+	for i, object := range objects {
+		if err := object.Decode(&all[i]); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
 }

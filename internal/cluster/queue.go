@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 )
@@ -35,5 +36,27 @@ func Sleep(ctx context.Context, d time.Duration) {
 	select {
 	case <-ctx.Done():
 	case <-time.After(d):
+	}
+}
+
+// Multimap holds a set of values under each key, and no empty set.
+type Multimap[K, V comparable] map[K]sets.Set[V]
+
+// Add puts a value under each of the keys.
+func (m Multimap[K, V]) Add(value V, keys ...K) {
+	for _, key := range keys {
+		if m[key] == nil {
+			m[key] = sets.New[V]()
+		}
+		m[key].Insert(value)
+	}
+}
+
+// Remove undoes Add.
+func (m Multimap[K, V]) Remove(value V, keys ...K) {
+	for _, key := range keys {
+		if len(m[key].Delete(value)) == 0 {
+			delete(m, key)
+		}
 	}
 }

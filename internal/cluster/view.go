@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -56,6 +57,18 @@ type Registration struct {
 	Attempted bool
 	// Refused are the stored policies whose newest spec was left out of the entries.
 	Refused map[types.UID]Refusal
+}
+
+// IsOn reports whether the off switch is known to be off.
+func (r *Registration) IsOn() bool { return r != nil && !r.Disabled }
+
+// Accepts reports whether a spec is past being refused. A new one is in force before that is known.
+func (r *Registration) Accepts(spec *policy.Policy) bool {
+	accepts := func(stored StoredPolicy) bool {
+		_, isRefused := r.Refused[stored.UID]
+		return spec == stored.LastValid || (spec == stored.Spec && r.Attempted && !isRefused)
+	}
+	return r.IsOn() && (spec.IsBuiltin() || slices.ContainsFunc(r.Config.Stored, accepts))
 }
 
 // Refusal is the API server's answer to one policy's entries.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"holdfast.dev/holdfast/mutate/policy"
@@ -131,4 +132,28 @@ func (c *Checker) hasFailed(d document) bool {
 func (c *Checker) fail(d document, err error) error {
 	c.failed[d] = time.Now().Add(retryGap)
 	return fmt.Errorf("reading %s: %w", strings.TrimSuffix(root+"/"+d.path, "/"), err)
+}
+
+// Allowed returns those of some dotted fields that a kind's schema allows. groupVersionPath is such as /apis/apps/v1.
+func Allowed(
+	ctx context.Context, client rest.Interface, groupVersionPath string, kind schema.GroupKind, fields []string,
+) ([]string, error) {
+	d := document{path: strings.TrimPrefix(groupVersionPath, "/")}
+	s, err := fetchSchemas(ctx, client, d, map[string]bool{kind.Kind: true})
+	if err != nil {
+		return nil, err
+	}
+	if s.byKind[kind] == nil {
+		return nil, fmt.Errorf("%s has no schema", kind)
+	}
+	return slices.DeleteFunc(slices.Clone(fields), func(field string) bool {
+		at := s.byKind[kind][0]
+		for name := range strings.SplitSeq(field, ".") {
+			if at.isOpen() || at.Properties[name] == nil {
+				return at != nil && !at.Preserves && at.Values == nil
+			}
+			at = s.resolve(at.Properties[name])
+		}
+		return false
+	}), nil
 }

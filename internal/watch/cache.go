@@ -4,24 +4,21 @@ package watch
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"holdfast.dev/holdfast/mutate/labelsync"
-	"holdfast.dev/holdfast/mutate/policy"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
-	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
+	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 // backoff spaces retries. The low cap is how soon a kind is picked up once its RBAC is granted.
@@ -50,58 +47,54 @@ type Handler struct {
 // Cache holds one kind's objects. It is safe for concurrent use.
 type Cache struct {
 	Source
+	handler Handler
+	state   atomic.Pointer[State]
+	// version is the resourceVersion up to which the handler has had every change.
+	version atomic.Pointer[string]
+
+	survey    atomic.Pointer[survey]
+	surveying atomic.Bool
 
 	mu      sync.RWMutex
 	objects objects
-	state   State
-	// version is the resourceVersion up to which the handler has had every change.
-	version string
 }
 
-// objects is by namespace and name.
-type objects map[string]map[string]*labelsync.Object
+type objects struct {
+	byNamespace map[string]map[string]*labelsync.Object
+	count       int
+}
 
-func (o objects) get(ref policy.Ref) *labelsync.Object { return o[ref.Namespace][ref.Name] }
+func (o *objects) get(ref policy.Ref) *labelsync.Object {
+	return o.byNamespace[ref.Namespace][ref.Name]
+}
 
-func (o objects) set(ref policy.Ref, object *labelsync.Object) {
-	if o[ref.Namespace] == nil {
-		o[ref.Namespace] = map[string]*labelsync.Object{}
+func (o *objects) set(ref policy.Ref, object *labelsync.Object) {
+	names := o.byNamespace[ref.Namespace]
+	if names == nil {
+		names = map[string]*labelsync.Object{}
+		o.byNamespace[ref.Namespace] = names
 	}
-	names := o[ref.Namespace]
+	o.count -= len(names)
 	names[ref.Name] = object
 	if object == nil {
 		delete(names, ref.Name)
 	}
+	o.count += len(names)
 	if len(names) == 0 {
-		delete(o, ref.Namespace)
+		delete(o.byNamespace, ref.Namespace)
 	}
 }
 
 // NewCache returns a cache that is empty until it is run.
-func NewCache(source Source) *Cache { return &Cache{Source: source} }
-
-// Run keeps the cache current until ctx ends.
-func (c *Cache) Run(ctx context.Context, handler Handler) {
-	s := &store{cache: c, handler: handler}
-	listWatch := &toolscache.ListWatch{ListWithContextFunc: s.list, WatchFuncWithContext: s.watch}
-	options := toolscache.ReflectorOptions{Name: "holdfast", TypeDescription: c.Kind.String(), Backoff: new(backoff)}
-	toolscache.NewReflectorWithOptions(pagedListWatch{listWatch}, &item{}, s, options).RunWithContext(ctx)
+func NewCache(source Source) *Cache {
+	c := &Cache{Source: source}
+	c.state.Store(&State{})
+	c.version.Store(new(""))
+	return c
 }
 
 // State returns how far the cache can be trusted now.
-func (c *Cache) State() State {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.state
-}
-
-// HasPassed reports whether the handler has had every change up to this resourceVersion.
-func (c *Cache) HasPassed(version string) bool {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	order, err := resourceversion.CompareResourceVersion(c.version, version)
-	return err == nil && order >= 0
-}
+func (c *Cache) State() State { return *c.state.Load() }
 
 // Get returns nil if there is no such object.
 func (c *Cache) Get(ref policy.Ref) *labelsync.Object {
@@ -114,113 +107,121 @@ func (c *Cache) Get(ref policy.Ref) *labelsync.Object {
 func (c *Cache) InNamespace(namespace string) []*labelsync.Object {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return slices.Collect(maps.Values(c.objects[namespace]))
+	return slices.Collect(maps.Values(c.objects.byNamespace[namespace]))
 }
 
 // All returns every object.
 func (c *Cache) All() (all []*labelsync.Object) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	for _, names := range c.objects {
+	for _, names := range c.objects.byNamespace {
 		all = slices.AppendSeq(all, maps.Values(names))
 	}
 	return all
 }
 
-// pagedListWatch keeps the reflector from streaming a first list through a watch, into a store of its own.
-type pagedListWatch struct{ *toolscache.ListWatch }
-
-func (pagedListWatch) IsWatchListSemanticsUnSupported() bool { return true }
-
-// store is the side of a cache that client-go's reflector writes to.
-type store struct {
-	cache   *Cache
-	handler Handler
-}
-
-func (s *store) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-	list, err := s.cache.list(ctx)
-	if err != nil {
-		s.setErr(err)
-	}
-	return list, err
-}
-
-// watch retries until it works, or its resourceVersion is of no use. On any other error the reflector would list
-// again: for ever, where RBAC grants list and not watch.
-func (s *store) watch(ctx context.Context, options metav1.ListOptions) (events watch.Interface, err error) {
-	retrying := backoff.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) {
-		events, err = s.cache.watch(ctx, options)
-		if s.setErr(err) && err != nil && ctx.Err() == nil {
-			klog.ErrorS(err, "cannot watch a kind", "kind", s.cache.Kind.String())
+// Run keeps the cache current until ctx ends. Unlike client-go's reflector, it always lists the newest state, and
+// lists again only if the watch cannot resume: not for ever, where RBAC grants list and not watch.
+func (c *Cache) Run(ctx context.Context, handler Handler) {
+	c.handler = handler
+	retries, mustList := backoff, true
+	for ctx.Err() == nil {
+		var err error
+		if mustList {
+			err = c.relist(ctx)
+			mustList = err != nil
 		}
-		tooNew := apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
-		return err == nil || apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || tooNew, nil
-	})
-	if retrying != nil {
-		return nil, retrying
+		began := time.Now()
+		if err == nil {
+			mustList, err = c.follow(ctx)
+		}
+		if err == nil && time.Since(began) > backoff.Cap {
+			retries = backoff
+			continue
+		}
+		if err != nil && ctx.Err() == nil {
+			c.setErr(err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(retries.Step()):
+		}
 	}
-	return events, err
 }
 
-// setErr passes on only whether the cache works, is forbidden or fails otherwise, and reports if that changed.
-func (s *store) setErr(err error) bool {
-	state := s.cache.State()
-	if (state.Err == nil) == (err == nil) && apierrors.IsForbidden(state.Err) == apierrors.IsForbidden(err) {
-		return false
+func (c *Cache) relist(ctx context.Context) error {
+	listed := objects{byNamespace: map[string]map[string]*labelsync.Object{}}
+	version, err := c.list(ctx, policy.Ref{}, func(o *labelsync.Object) { listed.set(o.Ref, c.admit(o)) })
+	if err != nil {
+		return err
 	}
-	state.Err = err
-	s.setState(state)
-	return true
-}
-
-func (s *store) setState(state State) {
-	s.cache.mu.Lock()
-	s.cache.state = state
-	s.cache.mu.Unlock()
-	s.handler.StateChanged()
-}
-
-func (s *store) set(i *item, after *labelsync.Object) error {
-	s.cache.mu.Lock()
-	before := s.cache.objects.get(i.ref)
-	s.cache.objects.set(i.ref, after)
-	s.cache.mu.Unlock()
-	s.handler.ObjectChanged(i.ref, before, after)
-	s.setVersion(i.ResourceVersion)
-	return nil
-}
-
-func (s *store) setVersion(version string) {
-	s.cache.mu.Lock()
-	defer s.cache.mu.Unlock()
-	s.cache.version = version
-}
-
-func (s *store) Add(i any) error    { return s.Update(i) }
-func (s *store) Update(i any) error { return s.set(i.(*item), i.(*item).object) }
-func (s *store) Delete(i any) error { return s.set(i.(*item), nil) }
-func (s *store) Resync() error      { return nil }
-
-func (s *store) Replace(items []any, version string) error {
-	listed := objects{}
-	for _, i := range items {
-		listed.set(i.(*item).ref, i.(*item).object)
-	}
-	previous := s.cache.All()
-	s.cache.mu.Lock()
-	before := s.cache.objects
-	s.cache.objects = listed
-	s.cache.mu.Unlock()
+	previous, before := c.All(), c.objects
+	c.mu.Lock()
+	c.objects = listed
+	c.mu.Unlock()
 	for _, object := range previous {
 		if listed.get(object.Ref) == nil {
-			s.handler.ObjectChanged(object.Ref, object, nil)
+			c.handler.ObjectChanged(object.Ref, object, nil)
 		}
 	}
-	for _, object := range s.cache.All() {
-		s.handler.ObjectChanged(object.Ref, before.get(object.Ref), object)
+	for _, object := range c.All() {
+		c.handler.ObjectChanged(object.Ref, before.get(object.Ref), object)
 	}
-	s.setState(State{Listed: true, Err: s.cache.State().Err})
-	s.setVersion(version)
+	c.setState(State{Listed: true, Err: c.State().Err})
+	c.version.Store(&version)
 	return nil
+}
+
+// follow watches until the stream ends. An error means that it could not begin.
+func (c *Cache) follow(ctx context.Context) (mustList bool, err error) {
+	body, err := c.watch(ctx, *c.version.Load())
+	if err != nil {
+		tooNew := apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
+		return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || tooNew, err
+	}
+	defer func() { _ = body.Close() }()
+	c.setErr(nil)
+	ended := c.readEvents(body, func(event watch.EventType, object *labelsync.Object) {
+		if event != watch.Bookmark {
+			before, after := c.Get(object.Ref), c.admit(object)
+			if event == watch.Deleted {
+				after = nil
+			}
+			c.mu.Lock()
+			c.objects.set(object.Ref, after)
+			c.mu.Unlock()
+			c.handler.ObjectChanged(object.Ref, before, after)
+		}
+		c.version.Store(new(object.ResourceVersion))
+	})
+	return errors.Is(ended, errCannotResume), nil
+}
+
+// admit returns an object as the cache is to hold it, or nil if it is too large.
+func (c *Cache) admit(object *labelsync.Object) *labelsync.Object {
+	if c.MaxSize > 0 && object.Size() > c.MaxSize {
+		return nil
+	}
+	object.Heard = time.Now()
+	if before := c.Get(object.Ref); object.SameContent(before) {
+		object.Heard = before.Heard
+	}
+	return object
+}
+
+// setErr passes on only whether the cache works, is forbidden or fails otherwise.
+func (c *Cache) setErr(err error) {
+	state := c.State()
+	if (state.Err == nil) == (err == nil) && apierrors.IsForbidden(state.Err) == apierrors.IsForbidden(err) {
+		return
+	}
+	if err != nil {
+		slog.Error("cannot watch a kind", "kind", c.Kind.String(), "error", err)
+	}
+	c.setState(State{Listed: state.Listed, Err: err})
+}
+
+func (c *Cache) setState(state State) {
+	c.state.Store(&state)
+	c.handler.StateChanged()
 }

@@ -2,37 +2,45 @@ package watch
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"slices"
+	"strconv"
+	"strings"
+	"time"
 
-	"holdfast.dev/holdfast/internal/rawjson"
-	"holdfast.dev/holdfast/mutate/labelsync"
-	"holdfast.dev/holdfast/mutate/policy"
-
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/pager"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"holdfast.dev/holdfast/api"
+	"holdfast.dev/holdfast/internal/rawjson"
+	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 const (
 	// pageSize bounds the API server's work for one request.
-	pageSize     = 200
+	pageSize = 200
+	// watchLife, or up to twice that, ends a watch that has silently stalled.
+	watchLife    = 5 * time.Minute
 	metadataKind = "PartialObjectMetadata"
+)
+
+var (
+	errCannotResume = errors.New("the watch cannot resume")
+	// lenient takes all that the API server may have stored.
+	lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 )
 
 // Source reads one kind as JSON, and cuts each object down as it arrives. An informer would first decode every
@@ -43,47 +51,8 @@ type Source struct {
 	Kind       schema.GroupKind
 	Resource   schema.GroupVersionResource
 	Projection *policy.Projection
-	// MaxSize, if set, makes an object count as absent when more than this is left of it.
+	// MaxSize, if set, makes a cache count an object as absent when more than this is left of it.
 	MaxSize int
-
-	// namespace limits a list to one.
-	namespace string
-}
-
-// item carries an object through client-go's reflector, which wants its metadata in the usual form.
-type item struct {
-	metav1.PartialObjectMetadata
-	ref policy.Ref
-	// object is nil if it is over MaxSize.
-	object *labelsync.Object
-}
-
-func (s *Source) cut(raw []byte) (*item, error) {
-	object, err := labelsync.Project(s.Projection, s.Kind, raw)
-	if err != nil {
-		return nil, err
-	}
-	i := &item{ref: object.Ref}
-	i.ResourceVersion = object.ResourceVersion
-	if s.MaxSize == 0 || object.Size() <= s.MaxSize {
-		i.object = object
-	}
-	return i, nil
-}
-
-// accept asks for an answer in this kind of meta.k8s.io, or else whole.
-func accept(as string) string {
-	return "application/json;g=meta.k8s.io;v=v1;as=" + as + ",application/json"
-}
-
-// get asks for metadata alone, in the kind as, if that is all that is read.
-func (s *Source) get(as string) *rest.Request {
-	request := s.Client.Get().AbsPath(s.GroupVersionPath()).Resource(s.Resource.Resource).
-		NamespaceIfScoped(s.namespace, s.namespace != "")
-	if s.Projection.MetadataOnly() {
-		return request.SetHeader("Accept", accept(as))
-	}
-	return request.SetHeader("Accept", runtime.ContentTypeJSON)
 }
 
 // GroupVersionPath returns where the API server serves the kind's group, such as /apis/apps/v1.
@@ -94,148 +63,181 @@ func (s *Source) GroupVersionPath() string {
 	return "/apis/" + s.Resource.GroupVersion().String()
 }
 
-func (s *Source) open(ctx context.Context, options metav1.ListOptions, as string) (io.ReadCloser, error) {
-	return s.get(as).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Stream(ctx)
+// at aims a request at the kind in a namespace, and asks for the answer in this kind of meta.k8s.io, or else whole.
+func (s *Source) at(request *rest.Request, namespace, as string) *rest.Request {
+	return request.AbsPath(s.GroupVersionPath()).Resource(s.Resource.Resource).
+		NamespaceIfScoped(namespace, namespace != "").
+		SetHeader("Accept", "application/json;g=meta.k8s.io;v=v1;as="+as+",application/json")
 }
 
-// ReadLive returns an object as the API server has it now, or nil if it does not exist.
-func (s *Source) ReadLive(ctx context.Context, ref policy.Ref) (*labelsync.Object, error) {
-	if rest.IsValidPathSegmentName(ref.Name) != nil {
-		return nil, nil
+// get asks for metadata alone, if that is all that is read.
+func (s *Source) get(namespace, as string) *rest.Request {
+	request := s.at(s.Client.Get(), namespace, as)
+	if !s.Projection.MetadataOnly() {
+		request.SetHeader("Accept", runtime.ContentTypeJSON)
 	}
-	raw, err := s.send(ctx, s.get(metadataKind), ref)
-	if err != nil {
-		return nil, s.explain(client.IgnoreNotFound(err), "get")
+	return request
+}
+
+func send(ctx context.Context, request *rest.Request) ([]byte, error) {
+	result := request.Do(ctx)
+	raw, _ := result.Raw()
+	return raw, result.Error() // unlike Raw's, this error has the API server's message
+}
+
+// ReadLive returns those of a namespace's named objects that the API server has now, and perhaps others.
+func (s *Source) ReadLive(ctx context.Context, namespace string, names sets.Set[string]) ([]*labelsync.Object, error) {
+	if len(names) > maxGets {
+		return s.ListLive(ctx, policy.Ref{Namespace: namespace})
 	}
-	return labelsync.Project(s.Projection, s.Kind, raw)
+	var found []*labelsync.Object
+	for name := range names {
+		if name == "" || rest.IsValidPathSegmentName(name) != nil {
+			continue
+		}
+		raw, err := send(ctx, s.get(namespace, metadataKind).Name(name))
+		if apierrors.IsNotFound(err) {
+			continue
+		} else if err != nil {
+			return nil, s.explain(err, "get")
+		}
+		object, err := labelsync.Project(s.Projection, s.Kind, raw)
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, object)
+	}
+	return found, nil
 }
 
 // ListLive returns the objects that the API server has now: those of one namespace and name, where these are given.
-func (s *Source) ListLive(ctx context.Context, namespace, name string) (objects []*labelsync.Object, err error) {
-	limited, options := *s, metav1.ListOptions{}
-	limited.namespace = namespace
-	if name != "" {
-		options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
-	}
-	pages := &pager.ListPager{PageSize: pageSize, PageFn: limited.page}
-	err = pages.EachListItem(ctx, options, func(listed runtime.Object) error {
-		objects = append(objects, listed.(*item).object)
-		return nil
-	})
+func (s *Source) ListLive(ctx context.Context, within policy.Ref) (objects []*labelsync.Object, err error) {
+	_, err = s.list(ctx, within, func(o *labelsync.Object) { objects = append(objects, o) })
 	return objects, s.explain(err, "list")
 }
 
 // Patch patches an object as field manager holdfast, and returns its new metadata.
 func (s *Source) Patch(
-	ctx context.Context, ref policy.Ref, patchType types.PatchType, patch []byte,
+	ctx context.Context, ref policy.Ref, patchType types.PatchType, body []byte,
 ) (*metav1.ObjectMeta, error) {
-	request := s.Client.Patch(patchType).AbsPath(s.GroupVersionPath()).Resource(s.Resource.Resource).
-		SetHeader("Accept", accept(metadataKind)).Param("fieldManager", api.Name).Body(patch)
-	raw, err := s.send(ctx, request, ref)
+	request := s.at(s.Client.Patch(patchType), ref.Namespace, metadataKind).Name(ref.Name)
+	raw, err := send(ctx, request.Param("fieldManager", api.Name).Body(body))
 	if err != nil {
 		return nil, s.explain(err, "patch")
 	}
 	var after metav1.PartialObjectMetadata
-	return &after.ObjectMeta, json.Unmarshal(raw, &after)
+	return &after.ObjectMeta, json.Unmarshal(raw, &after, lenient)
 }
 
-func (s *Source) send(ctx context.Context, request *rest.Request, ref policy.Ref) ([]byte, error) {
-	result := request.NamespaceIfScoped(ref.Namespace, ref.Namespace != "").Name(ref.Name).Do(ctx)
-	raw, _ := result.Raw()
-	return raw, result.Error() // unlike Raw's, this error has the API server's message
-}
-
-// list always reads the newest state, in pages, whatever the reflector would settle for.
-func (s *Source) list(ctx context.Context) (runtime.Object, error) {
-	list, _, err := (&pager.ListPager{PageSize: pageSize, PageFn: s.page}).List(ctx, metav1.ListOptions{})
-	return list, err
-}
-
-func (s *Source) page(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-	body, err := s.open(ctx, options, metadataKind+"List")
-	if err != nil {
-		return nil, err
+// list reads the newest state in pages, and returns its resourceVersion.
+func (s *Source) list(ctx context.Context, within policy.Ref, visit func(*labelsync.Object)) (string, error) {
+	options := &metav1.ListOptions{Limit: pageSize}
+	if within.Name != "" {
+		options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, within.Name).String()
 	}
-	defer func() { _ = body.Close() }()
-	list := &metainternal.List{}
-	if err := s.readPage(json.NewDecoder(body), list); err != nil {
-		return nil, fmt.Errorf("reading a list of %s: %w", s.Kind, err)
+	for {
+		body, err := s.get(within.Namespace, metadataKind+"List").
+			SpecificallyVersionedParams(options, metav1.ParameterCodec, metav1.SchemeGroupVersion).Stream(ctx)
+		if err != nil {
+			return "", err
+		}
+		page, err := s.readPage(body, visit)
+		_ = body.Close()
+		if err != nil {
+			return "", fmt.Errorf("reading a list of %s: %w", s.Kind, err)
+		}
+		if page.Continue == "" {
+			return page.ResourceVersion, nil
+		}
+		options.Continue = page.Continue
 	}
-	return list, nil
 }
 
 // readPage holds one whole object at a time.
-func (s *Source) readPage(d *json.Decoder, list *metainternal.List) error {
+func (s *Source) readPage(body io.Reader, visit func(*labelsync.Object)) (metav1.ListMeta, error) {
+	type item struct{}
+	var page struct {
+		Metadata metav1.ListMeta `json:"metadata"`
+		Items    []item          `json:"items"`
+	}
 	// The items of a built-in kind's list lack the type that they have in a watch.
 	typed := fmt.Appendf(nil, `{"kind":%q,"apiVersion":%q,`, s.Kind.Kind, s.Resource.GroupVersion())
-	var raw json.RawMessage
-	return eachChild(d, func() error {
-		switch name, err := d.Token(); {
-		case err != nil:
+	readItem := json.UnmarshalFromFunc(func(d *jsontext.Decoder, _ *item) error {
+		raw, err := d.ReadValue()
+		if err != nil {
 			return err
-		case name == "metadata":
-			return d.Decode(&list.ListMeta)
-		case name != "items":
-			return d.Decode(&raw)
 		}
-		return eachChild(d, func() error {
-			if err := d.Decode(&raw); err != nil {
-				return err
-			}
-			if item := (rawjson.Value{Raw: string(raw)}); item.Peek("kind") == "" {
-				raw = slices.Concat(typed, raw[1:])
-			}
-			i, err := s.cut(raw)
-			list.Items = append(list.Items, i)
-			return err
-		})
+		if whole := (rawjson.Value{Raw: string(raw)}); whole.Peek("kind") == "" {
+			raw = slices.Concat(typed, raw[1:])
+		}
+		object, err := labelsync.Project(s.Projection, s.Kind, raw)
+		if err == nil {
+			visit(object)
+		}
+		return err
 	})
+	err := json.UnmarshalRead(body, &page, lenient, json.WithUnmarshalers(readItem))
+	return page.Metadata, err
 }
 
-// eachChild calls read for each child of the next value, which is an object, a list or null.
-func eachChild(d *json.Decoder, read func() error) error {
-	if open, err := d.Token(); open == nil {
-		return err
+func (s *Source) watch(ctx context.Context, version string) (io.ReadCloser, error) {
+	return s.get("", metadataKind).Param("watch", "true").Param("allowWatchBookmarks", "true").
+		Param("resourceVersion", version).Param("timeoutSeconds", strconv.Itoa(int(wait.Jitter(watchLife, 1).Seconds()))).
+		Stream(ctx)
+}
+
+// readEvents returns why the stream ended.
+func (s *Source) readEvents(body io.Reader, visit func(watch.EventType, *labelsync.Object)) error {
+	decoder := jsontext.NewDecoder(body, lenient)
+	var event struct {
+		Type   watch.EventType `json:"type"`
+		Object jsontext.Value  `json:"object"`
 	}
-	for d.More() {
-		if err := read(); err != nil {
+	for {
+		if err := json.UnmarshalDecode(decoder, &event); err != nil {
 			return err
 		}
+		object, err := labelsync.Project(s.Projection, s.Kind, event.Object)
+		if err != nil || event.Type == watch.Error {
+			return errCannotResume
+		}
+		visit(event.Type, object)
 	}
-	_, err := d.Token()
+}
+
+// MissingRule is the error for a request that RBAC refused. It is the rule to add, as YAML.
+type MissingRule string
+
+func (rule MissingRule) Error() string {
+	return "holdfast's ClusterRole needs the rule " + string(rule)
+}
+
+// NeedsRule returns the rule that grants these verbs on the source's kind.
+func (s *Source) NeedsRule(verbs ...string) MissingRule {
+	return MissingRule(fmt.Sprintf(`{apiGroups: [%q], resources: [%q], verbs: ["%s"]}`,
+		s.Resource.Group, s.Resource.Resource, strings.Join(verbs, `", "`)))
+}
+
+// explain turns the authorizer's refusal into the rule to add. An admission policy's is Forbidden too, and stays.
+func (s *Source) explain(err error, verb string) error {
+	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot "+verb+" resource") {
+		return s.NeedsRule(verb)
+	}
 	return err
 }
 
-func (s *Source) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	options.Watch = true
-	body, err := s.open(ctx, options, metadataKind)
-	if err != nil {
-		return nil, err
+// Unreadable says in a few words that the kind's list or watch fails with this error.
+func (s *Source) Unreadable(err error) error {
+	if apierrors.IsForbidden(err) {
+		return fmt.Errorf("holdfast may not read %s", s.Resource.GroupResource())
 	}
-	reporter := apierrors.NewClientErrorReporter(http.StatusInternalServerError, http.MethodGet, "ClientWatchDecoding")
-	return watch.NewStreamWatcher(&eventDecoder{source: s, body: body, decoder: json.NewDecoder(body)}, reporter), nil
+	return fmt.Errorf("holdfast cannot read %s", s.Resource.GroupResource())
 }
 
-type eventDecoder struct {
-	source  *Source
-	body    io.Closer
-	decoder *json.Decoder
-}
-
-func (d *eventDecoder) Close() { _ = d.body.Close() }
-
-func (d *eventDecoder) Decode() (watch.EventType, runtime.Object, error) {
-	var event struct {
-		Type   watch.EventType `json:"type"`
-		Object json.RawMessage `json:"object"`
+// Describe leaves out the API server's message, which can quote the object.
+func Describe(err error) string {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		return fmt.Sprintf("the API server answered %d %s", status.Status().Code, status.Status().Reason)
 	}
-	if err := d.decoder.Decode(&event); err != nil {
-		return "", nil, err
-	}
-	if event.Type == watch.Error {
-		status := &metav1.Status{}
-		return event.Type, status, json.Unmarshal(event.Object, status)
-	}
-	i, err := d.source.cut(event.Object)
-	return event.Type, i, err
+	return err.Error()
 }

@@ -2,17 +2,17 @@ package watch
 
 import (
 	"encoding/json"
+	"errors"
 	"strings"
 	"testing"
 
-	"holdfast.dev/holdfast/mutate/labelsync"
-	"holdfast.dev/holdfast/mutate/policy"
-
-	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/mutate"
+	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 func TestAListedObjectEqualsAWatchedOne(t *testing.T) {
@@ -30,22 +30,24 @@ func TestAListedObjectEqualsAWatchedOne(t *testing.T) {
 	s := Source{Kind: kind, Resource: kinds[kind].Resource, Projection: labelsync.Projections(mutate.New(policy.Settings{}, compiled).Set, kinds)[kind]}
 
 	const members = `"metadata":{"name":"a","namespace":"n"},"data":{"next":"b"}}`
-	watched, err := s.cut([]byte(`{"kind":"ConfigMap","apiVersion":"v1",` + members))
-	if err != nil {
+	var watched *labelsync.Object
+	event := `{"type":"ADDED","object":{"kind":"ConfigMap","apiVersion":"v1",` + members + "}\n"
+	if err := s.readEvents(strings.NewReader(event), func(_ watch.EventType, o *labelsync.Object) { watched = o }); watched == nil || errors.Is(err, errCannotResume) {
 		t.Fatal(err)
 	}
 	// The API server leaves the type out of a built-in kind's items, but not out of a custom kind's.
 	page := `{"kind":"ConfigMapList","items":[{` + members + `,{"kind":"ConfigMap","apiVersion":"v1",` + members + `],"metadata":{"continue":"c"}}`
-	var list metainternal.List
-	if err := s.readPage(json.NewDecoder(strings.NewReader(page)), &list); err != nil || len(list.Items) != 2 || list.Continue != "c" {
-		t.Fatalf("read %+v, %v", list, err)
+	var listed []*labelsync.Object
+	collect := func(o *labelsync.Object) { listed = append(listed, o) }
+	if list, err := s.readPage(strings.NewReader(page), collect); err != nil || len(listed) != 2 || list.Continue != "c" {
+		t.Fatalf("read %+v, %+v, %v", listed, list, err)
 	}
-	for i, listed := range list.Items {
-		if got := listed.(*item).object; !got.SameContent(watched.object) {
-			t.Errorf("item %d is %+v, want %+v", i, got, watched.object)
+	for i, got := range listed {
+		if !got.SameContent(watched) {
+			t.Errorf("item %d is %+v, want %+v", i, got, watched)
 		}
 	}
-	if err := s.readPage(json.NewDecoder(strings.NewReader(page[:len(page)-30])), &list); err == nil {
+	if _, err := s.readPage(strings.NewReader(page[:len(page)-30]), collect); err == nil {
 		t.Error("a page that is cut short was read")
 	}
 }

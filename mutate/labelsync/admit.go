@@ -5,6 +5,7 @@ import (
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/rawjson"
+	"holdfast.dev/holdfast/mutate/labelsync/record"
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
@@ -12,27 +13,27 @@ import (
 var actions = []api.Action{api.Restore, api.Warn}
 
 // Stamp returns the keys to set on a target that is being created, and the record that goes with them, or "".
-func (x *Index) Stamp(target policy.Ref, object *rawjson.Value) (fields []Synced, record string) {
+func (x *Index) Stamp(target policy.Ref, object *rawjson.Value) (fields []Synced, recorded string) {
 	x.awaitOwners(target, object)
-	stamped := map[keyID]bool{}
+	stamped := map[record.ID]bool{}
 	for _, action := range actions {
 		r := x.resolve(target, object, nil, action)
-		r.checkController(controllerOf(target, object), object, x.Controllers.AwaitController)
+		r.checkController(controllerOf(target, object), x.Controllers.AwaitController)
 		if r.State != Pending {
 			continue
 		}
 		for _, f := range r.Fields {
-			if f.Want != f.Have && !stamped[f.id()] {
-				stamped[f.id()] = true
+			if f.moves() && !stamped[f.ID] {
+				stamped[f.ID] = true
 				fields = append(fields, f)
 			}
 		}
 		if action == api.Restore && fields != nil {
-			r.recordFields(x.scope.Load(), target.Kind)
-			record = r.record.String()
+			r.recordFields()
+			recorded = r.record.String()
 		}
 	}
-	return fields, record
+	return fields, recorded
 }
 
 // awaitOwners lets a Pod be born labelled, though its ReplicaSet is only milliseconds older.
@@ -54,15 +55,14 @@ func (x *Index) awaitOwners(target policy.Ref, object *rawjson.Value) {
 // and only the reconciler moves a label.
 func (x *Index) Moved(target policy.Ref, stored, incoming *rawjson.Value) (fields []Synced) {
 	differs := func(f Synced) bool {
-		before := stored.Get("metadata", f.In, f.Key)
-		return before != nil && !rawjson.Equal(before, incoming.Get("metadata", f.In, f.Key))
+		return f.Of(stored) != nil && !rawjson.Equal(f.Of(stored), f.Of(incoming))
 	}
 	for _, action := range actions {
 		r := x.resolve(target, stored, nil, action)
-		x.checkCycles(r, target, differs)
+		r.checkCycles(differs)
 		mayChange := r.State == Paused || r.State == Conflict
 		for _, f := range r.Fields {
-			dropped := incoming.Get("metadata", f.In, f.Key) == nil
+			dropped := f.Of(incoming) == nil
 			if differs(f) && (dropped || (!mayChange && !f.from.OnlyIfAbsent)) {
 				fields = append(fields, f)
 			}
@@ -75,8 +75,8 @@ func (x *Index) Moved(target policy.Ref, stored, incoming *rawjson.Value) (field
 	// The controller has its way with the labels by which it selects. If it is not known they stay:
 	// a stored value takes no object from its controller.
 	found, _ := x.Controllers.FindController(*controller)
-	selector := selectorOf(found)
+	set := record.Of(target.Kind, stored)
 	return slices.DeleteFunc(fields, func(f Synced) bool {
-		return selectsBy(selector, stored, f) || selectsBy(selector, incoming, f)
+		return controller.selectsBy(found, stored, set, f) || controller.selectsBy(found, incoming, set, f)
 	})
 }

@@ -1,24 +1,17 @@
 package labelsync
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
-	"holdfast.dev/holdfast/internal/rawjson"
-	"holdfast.dev/holdfast/mutate/policy"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-)
 
-// A controller finds its objects by spec.selector. If sync changed team on this Pod, the ReplicaSet would
-// release it and create another, for as long as sync kept up:
-//
-//	ReplicaSet  spec.selector.matchLabels: {team: fraud}
-//	Pod         labels: {team: fraud}, ownerReferences: [{kind: ReplicaSet, controller: true}]
+	"holdfast.dev/holdfast/internal/rawjson"
+	"holdfast.dev/holdfast/mutate/labelsync/record"
+	"holdfast.dev/holdfast/mutate/labelsync/selector"
+	"holdfast.dev/holdfast/mutate/policy"
+)
 
 // Controller is the owner that controls a target. Its Ref has the target's namespace, whatever its own scope.
 type Controller struct {
@@ -37,7 +30,7 @@ type Controllers interface {
 
 // SelectorProjection returns what sync reads of a controller.
 func SelectorProjection() *policy.Projection {
-	return policy.ProjectionOf("metadata.uid", "spec.selector")
+	return policy.ProjectionOf(append([]string{"metadata.uid"}, selector.Fields...)...)
 }
 
 // controllerOf returns nil for an object that nothing controls. The result shares no memory with the object.
@@ -57,47 +50,22 @@ func controllerOf(target policy.Ref, object *rawjson.Value) *Controller {
 	return nil
 }
 
-// selectorOf reads a LabelSelector, a ReplicationController's plain map, or a selector's text form.
-// One that no controller could use selects nothing.
-func selectorOf(controller *Object) labels.Selector {
-	if controller == nil {
-		return labels.Nothing()
+// selectsBy reports whether the controller, which was found so, selects an object by a field.
+func (c *Controller) selectsBy(found *Object, object *rawjson.Value, set record.Record, f Synced) bool {
+	if f.In != policy.Labels {
+		return false
 	}
-	raw := controller.Value().Get("spec", "selector")
-	if raw.IsNull() {
-		return labels.Nothing()
+	if terms := selector.Terms(found.Value()); terms != nil {
+		return selector.Meets(terms, object, f.Key)
 	}
-	var plain labels.Set
-	if json.Unmarshal([]byte(raw.Raw), &plain) == nil {
-		return labels.SelectorFromValidatedSet(plain)
-	}
-	var structured metav1.LabelSelector
-	if json.Unmarshal([]byte(raw.Raw), &structured) == nil {
-		if selector, err := metav1.LabelSelectorAsSelector(&structured); err == nil {
-			return selector
-		}
-	}
-	if selector, err := labels.Parse(raw.Text()); err == nil {
-		return selector
-	}
-	return labels.Nothing()
+	value := f.Of(object).Text()
+	return selector.PointsTo(c.Ref, c.UID, f.Key, value) && !set.Has(f.ID, value)
 }
-
-// selectsBy reports whether a selector has a term on this field, which the object meets.
-func selectsBy(selector labels.Selector, object *rawjson.Value, f Synced) bool {
-	terms, _ := selector.Requirements()
-	isMet := func(term labels.Requirement) bool {
-		return term.Key() == f.Key && term.Matches(policy.LabelsOf(object))
-	}
-	return f.In == policy.Labels && slices.ContainsFunc(terms, isMet)
-}
-
-type controllerFinder func(Controller) (*Object, error)
 
 // checkController keeps a Pending target as it is if its controller selects it by a label that would move, or may.
-func (r *Resolution) checkController(controller *Controller, object *rawjson.Value, find controllerFinder) {
-	moves := func(f Synced) bool { return f.In == policy.Labels && f.Want != f.Have }
-	if r.State != Pending || controller == nil || !slices.ContainsFunc(r.Fields, moves) {
+func (r *Resolution) checkController(controller *Controller, find func(Controller) (*Object, error)) {
+	isMovingLabel := func(f Synced) bool { return f.In == policy.Labels && f.moves() }
+	if r.State != Pending || controller == nil || !slices.ContainsFunc(r.Fields, isMovingLabel) {
 		return
 	}
 	found, err := find(*controller)
@@ -106,9 +74,8 @@ func (r *Resolution) checkController(controller *Controller, object *rawjson.Val
 		r.Controller, r.ControllerErr = controller, err
 		return
 	}
-	selector := selectorOf(found)
 	for _, f := range r.Fields {
-		if moves(f) && selectsBy(selector, object, f) {
+		if f.moves() && controller.selectsBy(found, r.object, r.record, f) {
 			r.worsen(Conflict, fmt.Sprintf("its controller %s selects it by %s", controller, f.Key))
 			r.Controller = controller
 			return

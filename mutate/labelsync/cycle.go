@@ -1,14 +1,18 @@
 package labelsync
 
 import (
+	"slices"
+
 	"holdfast.dev/holdfast/api"
+	"holdfast.dev/holdfast/mutate/labelsync/evaluation"
+	"holdfast.dev/holdfast/mutate/labelsync/record"
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
 // slot is one label or annotation of one object.
 type slot struct {
-	object  policy.Ref
-	in, key string
+	object policy.Ref
+	record.ID
 }
 
 // cycleSearch follows a slot's value back through the plans that compute it. If it comes to that slot again,
@@ -16,31 +20,36 @@ type slot struct {
 type cycleSearch struct {
 	index *Index
 	start slot
-	seen  map[*value]bool
+	seen  map[*evaluation.Value]bool
 }
 
-func (x *Index) feedsItself(start slot, claims []*Plan) bool {
-	s := cycleSearch{index: x, start: start, seen: map[*value]bool{}}
-	for _, plan := range claims {
-		for i := range plan.values {
-			if v := &plan.values[i]; v.from.In == start.in && v.key == start.key && s.fromValue(plan, v) {
-				return true
-			}
+// checkCycles turns the resolution into a conflict if one of the fields that are in play feeds itself.
+func (r *Resolution) checkCycles(inPlay func(Synced) bool) {
+	for _, f := range r.Fields {
+		s := cycleSearch{index: r.index, start: slot{object: r.target, ID: f.ID}, seen: map[*evaluation.Value]bool{}}
+		if inPlay(f) && slices.ContainsFunc(r.claims, s.fromPlan) {
+			r.worsen(Conflict, f.Key+" follows itself through a cycle of references")
+			r.Cycle = true
+			return
 		}
 	}
-	return false
 }
 
-func (s *cycleSearch) fromValue(plan *Plan, v *value) bool {
+func (s *cycleSearch) fromPlan(plan *Plan) bool {
+	i := slices.IndexFunc(plan.result.Values, func(v evaluation.Value) bool { return v.ID() == s.start.ID })
+	return i >= 0 && s.fromValue(plan, &plan.result.Values[i])
+}
+
+func (s *cycleSearch) fromValue(plan *Plan, v *evaluation.Value) bool {
 	if s.seen[v] {
 		return false
 	}
 	s.seen[v] = true
-	if v.from.Value != nil {
-		return s.fromExpression(plan, v.from.Value)
+	if v.From.Value != nil {
+		return s.fromExpression(plan, v.From.Value)
 	}
 	copied := &policy.Projection{}
-	copied.At("metadata", v.from.In, v.key).Whole = true
+	copied.At("metadata", v.From.In, v.Key).Whole = true
 	return s.fromObject(plan.Source.Ref, plan.Source, copied)
 }
 
@@ -61,9 +70,9 @@ func (s *cycleSearch) fromExpression(plan *Plan, e *policy.Expression) bool {
 // fromObject tries what plans write to the part of an object that is read.
 func (s *cycleSearch) fromObject(ref policy.Ref, object *Object, read *policy.Projection) bool {
 	for _, plan := range s.index.claimsOf(ref, object.Value(), api.Restore) {
-		for i := range plan.values {
-			v := &plan.values[i]
-			written := slot{object: ref, in: v.from.In, key: v.key}
+		for i := range plan.result.Values {
+			v := &plan.result.Values[i]
+			written := slot{object: ref, ID: v.ID()}
 			if changes(written, read) && (written == s.start || s.fromValue(plan, v)) {
 				return true
 			}
@@ -83,6 +92,6 @@ func changes(written slot, read *policy.Projection) bool {
 			return true
 		}
 	}
-	in := metadata.Members[written.in]
-	return metadata.Whole || (in != nil && (in.Whole || in.Members[written.key] != nil))
+	in := metadata.Members[written.In]
+	return metadata.Whole || (in != nil && (in.Whole || in.Members[written.Key] != nil))
 }

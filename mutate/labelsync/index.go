@@ -6,8 +6,12 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/rawjson"
+	"holdfast.dev/holdfast/mutate/labelsync/record"
+	"holdfast.dev/holdfast/mutate/labelsync/reference"
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
@@ -149,10 +153,101 @@ func (x *Index) Stakes(ref policy.Ref, target *Object) (stakes []Stake) {
 			add(Stake{Policy: plan.Policy.Name, Ignored: true})
 		}
 	}
-	for id, e := range recordOf(ref.Kind, object) {
+	for id, e := range record.Of(ref.Kind, object) {
 		if p, _ := s.setter(ref.Kind, id, e); p != nil {
 			add(Stake{Policy: p.Name, Action: s.actionOn(p, ref), Former: true})
 		}
 	}
 	return stakes
+}
+
+// scope is what the index must know besides the plans: a target may name its source, or have lost its last one.
+type scope struct {
+	set             *policy.Set
+	policies        []*policy.Policy
+	kinds           policy.Kinds
+	namespaceLabels func(name string) map[string]string
+}
+
+// SetScope says which policies are in force, and which kinds are installed.
+func (x *Index) SetScope(set *policy.Set, kinds policy.Kinds, namespaceLabels func(string) map[string]string) {
+	s := &scope{set: set, kinds: kinds, namespaceLabels: namespaceLabels}
+	for _, p := range set.Policies() {
+		if p.IsSync() && kinds.Matching(p.Sync.Source) != nil {
+			s.policies = append(s.policies, p)
+		}
+	}
+	x.scope.Store(s)
+}
+
+// HasTarget reports whether any policy has targets of a kind.
+func (x *Index) HasTarget(kind schema.GroupKind) bool {
+	s := x.scope.Load()
+	return s != nil && slices.ContainsFunc(s.policies, func(p *policy.Policy) bool { return p.HasTarget(kind) })
+}
+
+// HoldsRecord reports whether an update must leave a target's record as it is stored.
+func (x *Index) HoldsRecord(target policy.Ref) bool {
+	s := x.scope.Load()
+	return slices.ContainsFunc(s.policies, func(p *policy.Policy) bool {
+		return p.Records() && p.HasTarget(target.Kind) && s.actionOn(p, target) == api.Restore
+	})
+}
+
+func (s *scope) actionOn(p *policy.Policy, target policy.Ref) api.Action {
+	return s.set.ActionIn(p, s.namespaceLabels(target.ScopeNamespace()))
+}
+
+func (s *scope) isExempt(target policy.Ref) bool {
+	return s.set.NamespaceExemption(target.ScopeNamespace(), s.namespaceLabels(target.ScopeNamespace())) != ""
+}
+
+// setter returns the policy that a record's entry names, and its entry for the key; or nil if it has let go of it.
+func (s *scope) setter(kind schema.GroupKind, id record.ID, e record.Entry) (*policy.Policy, *policy.Carried) {
+	for _, p := range s.policies {
+		if p.Name != e.Policy || !p.HasTarget(kind) {
+			continue
+		}
+		if c := p.Sync.Carrying(id.In, id.Key); c != nil {
+			return p, c
+		}
+	}
+	return nil, nil
+}
+
+// name is a source that a target names, by one policy's referencedBy.
+type name struct {
+	policy string
+	source policy.Ref
+	// uid is set if the reference has one.
+	uid string
+}
+
+// namesIn returns the sources that a target names. They share its memory.
+func (s *scope) namesIn(target policy.Ref, object *rawjson.Value) (names []name) {
+	if s == nil {
+		return nil
+	}
+	for _, p := range s.policies {
+		if p.Sync.ReferencedBy == nil || !p.HasTarget(target.Kind) ||
+			s.set.NamespaceExemption(target.ScopeNamespace(), nil) != "" {
+			continue
+		}
+		for _, r := range p.Sync.ReferencedBy {
+			reference.EachAt(r.Path, object, func(stated *rawjson.Value) {
+				if source, ok := reference.FollowBack(p, stated, target, s.kinds); ok {
+					names = append(names, name{policy: p.Name, source: source, uid: stated.Get("uid").Text()})
+				}
+			})
+		}
+	}
+	return names
+}
+
+// Named returns the sources that a target names, whether or not they exist.
+func (x *Index) Named(target *Object) (sources []policy.Ref) {
+	for _, n := range x.scope.Load().namesIn(target.Ref, target.Value()) {
+		sources = append(sources, n.source)
+	}
+	return sources
 }

@@ -8,52 +8,40 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"holdfast.dev/holdfast/mutate/labelsync/record"
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
-// keyPatch sets some keys, and removes those that are nil.
-type keyPatch map[string]*string
-
-// set removes the key if the value is empty.
-func (p keyPatch) set(key, value string) {
-	p[key] = nil
-	if value != "" {
-		p[key] = &value
-	}
-}
-
+// metadataPatch removes the keys that are nil.
 type metadataPatch struct {
 	ResourceVersion string                  `json:"resourceVersion"`
-	Labels          keyPatch                `json:"labels,omitempty"`
-	Annotations     keyPatch                `json:"annotations,omitempty"`
+	Labels          map[string]*string      `json:"labels,omitempty"`
+	Annotations     map[string]*string      `json:"annotations,omitempty"`
 	OwnerReferences []metav1.OwnerReference `json:"ownerReferences,omitempty"`
 }
 
 // MergePatch returns the one write that brings a Pending target into sync, with the given owners added.
 // It holds the target's resourceVersion, so it fails if the resolution is stale. It is nil if nothing would change.
 func (r *Resolution) MergePatch(target *Object, owners []metav1.OwnerReference) ([]byte, error) {
-	patch := metadataPatch{ResourceVersion: target.ResourceVersion, Labels: keyPatch{}, Annotations: keyPatch{}}
-	in := map[string]keyPatch{policy.Labels: patch.Labels, policy.Annotations: patch.Annotations}
-	for _, f := range r.Fields {
-		if f.Want != f.Have {
-			in[f.In].set(f.Key, f.Want)
+	in := map[string]map[string]*string{policy.Labels: {}, policy.Annotations: {}}
+	set := func(id record.ID, value string) {
+		in[id.In][id.Key] = nil
+		if value != "" {
+			in[id.In][id.Key] = &value
 		}
 	}
-	metadata, recordKey := target.Value().Get("metadata"), RecordKey(target.Kind)
-	record, stored := r.record.String(), metadata.Get(policy.Annotations, recordKey).Text()
-	if record == "" && stored != "" && target.Kind == deploymentKind {
-		record = emptyRecord
+	for _, f := range r.Fields {
+		if f.moves() {
+			set(f.ID, f.Want)
+		}
 	}
-	if record != stored {
-		patch.Annotations.set(recordKey, record)
-	}
-	if target.hasCopiedRecord() {
-		patch.Annotations.set(replicaSetRecordKey, "")
-	}
+	r.record.Write(target.Kind, r.object, set)
+	patch := metadataPatch{Labels: in[policy.Labels], Annotations: in[policy.Annotations]}
+	patch.ResourceVersion = target.ResourceVersion
 	if len(patch.Labels)+len(patch.Annotations)+len(owners) == 0 {
 		return nil, nil
 	}
-	if existing := metadata.Get(policy.OwnerReferences); existing != nil && len(owners) > 0 {
+	if existing := r.object.Get("metadata", policy.OwnerReferences); existing != nil && len(owners) > 0 {
 		if err := json.Unmarshal([]byte(existing.Raw), &patch.OwnerReferences); err != nil {
 			return nil, err
 		}
@@ -92,7 +80,7 @@ const maxChanges = 16
 func (r *Resolution) Changes() (changes []string) {
 	for _, f := range r.Fields {
 		switch {
-		case f.Want == f.Have:
+		case !f.moves():
 		case f.Want == "":
 			changes = append(changes, "no "+strings.TrimSuffix(f.In, "s")+" "+f.Key)
 		case f.In == policy.Labels:

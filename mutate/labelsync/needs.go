@@ -1,12 +1,11 @@
 package labelsync
 
 import (
-	"slices"
-
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"holdfast.dev/holdfast/api"
+	"holdfast.dev/holdfast/mutate/labelsync/evaluation"
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
@@ -51,7 +50,7 @@ func Needs(p *policy.Policy, kinds policy.Kinds) []Need {
 	for _, c := range s.Carried {
 		target.At("metadata", c.In).AddGlobs(c.Key)
 	}
-	source := readByExpressions(s, policy.VarSource)
+	source := evaluation.Reads(s, policy.VarSource)
 	source.Add(target)
 	for _, r := range s.References {
 		source.AddPath(r.Path)
@@ -70,9 +69,10 @@ func Needs(p *policy.Policy, kinds policy.Kinds) []Need {
 	needs := []Need{{Kind: s.Source, Role: SourceRole, live: s.OwnerReference || rereadsSource(s), projection: source}}
 	for _, l := range s.Lookups {
 		if kinds.Matching(l.Kind) != nil {
-			projection := readByExpressions(s, l.Name)
+			projection := evaluation.Reads(s, l.Name)
 			projection.At("metadata", "uid").Whole = true
-			needs = append(needs, Need{Kind: l.Kind, Role: LookupRole, live: pausesOn(s, l), projection: projection})
+			live := evaluation.PausesOn(s, l)
+			needs = append(needs, Need{Kind: l.Kind, Role: LookupRole, live: live, projection: projection})
 		}
 	}
 	for _, pattern := range s.Targets {
@@ -111,21 +111,3 @@ func selectorKeys(selector labels.Selector) (keys []string) {
 // rereadsSource reports whether another watch than the source's could bring a change that the source has paused,
 // by pausedWhen or by the ignore annotation.
 func rereadsSource(s *policy.Sync) bool { return s.PausedWhen != nil || len(s.Lookups) > 0 }
-
-// pausesOn reports whether pausedWhen reads a lookup, or one that it chooses.
-func pausesOn(s *policy.Sync, l policy.Lookup) bool {
-	chooses := func(later policy.Lookup) bool { return later.ObjectName.Reads(l.Name) != nil && pausesOn(s, later) }
-	return s.PausedWhen.Reads(l.Name) != nil || slices.ContainsFunc(s.Lookups, chooses)
-}
-
-func readByExpressions(s *policy.Sync, variable string) *policy.Projection {
-	read := &policy.Projection{}
-	read.Add(s.PausedWhen.Reads(variable))
-	for _, l := range s.Lookups {
-		read.Add(l.ObjectName.Reads(variable))
-	}
-	for _, c := range s.Carried {
-		read.Add(c.Value.Reads(variable))
-	}
-	return read
-}

@@ -7,6 +7,7 @@ package labelsync
 import (
 	"encoding/json"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
@@ -14,6 +15,7 @@ import (
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/managedfields"
 	"holdfast.dev/holdfast/internal/rawjson"
+	"holdfast.dev/holdfast/mutate/labelsync/record"
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
@@ -21,13 +23,14 @@ import (
 type Object struct {
 	policy.Ref
 	ResourceVersion string
+	// Heard is when a watch first brought this content.
+	Heard time.Time
 	// Disown is the JSON Patch that takes holdfast out of an applier's way, or nil if it is not in it.
 	Disown []byte
 
 	controller *Controller
-	// unowned are the keys in json that no manager but holdfast owns, if the object has managedFields.
-	unowned []keyID
-	json    string
+	owners     record.Owners
+	json       string
 }
 
 var metadataShape = rawjson.Open("", rawjson.Open("metadata"))
@@ -47,11 +50,11 @@ func Project(projection *policy.Projection, kind schema.GroupKind, text []byte) 
 	o = &Object{
 		Ref:             ref,
 		ResourceVersion: metadata("resourceVersion"),
-		Disown:          disownPatch(whole, entries),
+		Disown:          record.DisownPatch(whole, entries),
 		controller:      controllerOf(ref, whole),
 		json:            string(projection.Append(nil, whole)),
 	}
-	o.unowned = unownedKeys(o.Value(), entries)
+	o.owners = record.OwnersOf(kind, o.Value(), entries)
 	return o, nil
 }
 
@@ -68,6 +71,9 @@ func (o *Object) Decode(into any) error { return json.Unmarshal([]byte(o.json), 
 
 func (o *Object) UID() string      { return o.Value().Get("metadata", "uid").Text() }
 func (o *Object) IsDeleting() bool { return policy.IsDeleting(o.Value()) }
+
+// HasRecord reports whether holdfast has noted on the object what it set.
+func (o *Object) HasRecord() bool { return len(record.Of(o.Kind, o.Value())) > 0 }
 
 // Size returns how many bytes of the object were kept.
 func (o *Object) Size() int { return len(o.json) }

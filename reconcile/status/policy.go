@@ -8,11 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"holdfast.dev/holdfast/mutate/policy"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,6 +17,7 @@ import (
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/cluster"
 	"holdfast.dev/holdfast/internal/watch"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 const (

@@ -15,6 +15,7 @@ import (
 	"holdfast.dev/holdfast/internal/watch"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/reconcile/planner"
 )
 
 const maxProblems = 5
@@ -39,13 +40,7 @@ type Target struct {
 
 // Tally sums up one SyncPolicy. The reporter adds its targets.
 type Tally struct {
-	// Loading keeps the policy's status as it is, since its counts would be short.
-	Loading bool
-	// Unreadable says, for each kind that cannot be read or written, why.
-	Unreadable []error
-	// Refusing holds the plans with a reference that is not followed.
-	Refusing []*labelsync.Plan
-
+	planner.Progress
 	counts   api.TargetCounts
 	problems []problem
 }

@@ -84,6 +84,36 @@ func TestASelectedLabelNeverMoves(t *testing.T) {
 			s.await(created, labels{"app": "a", "team": "payments"})
 		})
 	}
+	for _, shape := range []string{
+		"status: {selector: team=fraud}", "status: {labelSelector: " + byTeam + "}",
+		"spec: {labelSelector: " + byTeam + "}", "spec: {podSelector: " + byTeam + "}",
+	} {
+		run(t, shape, func(s scene) {
+			pod := s.pod(s.apply("{apiVersion: example.com/v1, kind: Widget, metadata: {name: app}, " + shape + "}")[0], fraud)
+			s.counted(s.teamOnPods(), counts{Conflict: 1}, "selects it by team")
+			s.untouched(pod)
+		})
+	}
+	run(t, "an operator that states no selector", func(s scene) {
+		const instance = "app.kubernetes.io/instance"
+		controller := s.create("Widget", "name: db", "")
+		pointing := []object{
+			s.pod(controller, "widgets.example.com/cluster: db"), s.pod(controller, instance+": db"),
+			s.pod(controller, "team: "+string(controller.GetUID())),
+		}
+		plain := s.pod(controller, "team: db")
+		policy := s.policy("p", strings.Replace(namespaceToPods, "{key: team}", "{key: team}, {key: '*/cluster'}, {key: "+instance+"}", 1))
+		for _, value := range []string{"db", "other"} { // a value that holdfast set points to nothing
+			s.patch(s.namespace(), fmt.Sprintf(`{"metadata": {"labels": {"team": "red", "widgets.example.com/cluster": "x", %q: %q}}}`, instance, value))
+			s.await(plain, labels{"team": "red", "widgets.example.com/cluster": "x", instance: value})
+			if value == "db" {
+				s.await(pointing[1], labels{"team": "red", "widgets.example.com/cluster": "x", instance: value})
+				pointing[1] = admin.Read(s, pointing[1])
+			}
+		}
+		s.counted(policy, counts{InSync: 1, Conflict: 3}, "its controller Widget")
+		s.untouched(pointing...)
+	})
 	run(t, "another label moves", func(s scene) {
 		controller := s.controller("apps/v1", "ReplicaSet", "{matchLabels: {app: a}}", fraud)
 		old := s.pod(controller, fraud)
@@ -104,7 +134,9 @@ func TestAControllerThatMayNotBeRead(t *testing.T) {
 	s := newScene(t)
 	const anything = "{type: object, x-kubernetes-preserve-unknown-fields: true}"
 	fleet.Install(s, admin, strings.Replace(fleet.CRD("plain.example.com", "Database", "Namespaced", "v1"),
-		anything, "{type: object, properties: {spec: {type: object, properties: {size: {type: string}}}}}", 1))
+		anything, "{type: object, properties: {spec: {type: object, properties: {size: {type: string}}}}}", 1)+
+		strings.Replace(fleet.CRD("plain.example.com", "Scaled", "Namespaced", "v1"),
+			anything, "{type: object, properties: {status: {type: object, properties: {selector: {type: string}}}}}", 1))
 	s.grant("pods", `
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}`)
@@ -112,8 +144,10 @@ func TestAControllerThatMayNotBeRead(t *testing.T) {
 	policy := s.teamOnPods()
 	moved := labels{"app": "a", "team": "payments"}
 
-	// These kinds have no selector, which their schemas show.
+	// These kinds have no spec.selector, which their schemas show.
 	for _, controller := range admin.ApplyYAML(s, s.ns, `{apiVersion: plain.example.com/v1, kind: Database, metadata: {name: a}}
+---
+{apiVersion: plain.example.com/v1, kind: Scaled, metadata: {name: a}}
 ---
 {apiVersion: v1, kind: Secret, metadata: {name: a}}`) {
 		s.await(s.pod(controller, "app: a, team: fraud"), moved)

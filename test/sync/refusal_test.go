@@ -3,6 +3,7 @@ package sync_test
 import (
 	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -13,8 +14,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/test/harness"
 )
 
@@ -56,4 +59,43 @@ func TestARefusedWriteIsRetried(t *testing.T) {
 			s.await(target, labels{"team": "blue"})
 		})
 	}
+}
+
+const banWidgets = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: ban}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [mutatingwebhookconfigurations]}
+  validations:
+  - expression: "!('probe' in object.metadata.annotations)"
+  - expression: "!has(object.webhooks) || !object.webhooks.exists(w, w.rules.exists(r, 'widgets' in r.resources))"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: ban}
+spec: {policyName: ban, validationActions: [Deny]}`
+
+func TestARefusedSpecMovesNothing(t *testing.T) {
+	serve(t, harness.ServeOptions{})
+	s := newScene(t)
+	policy, source, target := s.synced(carryTeam)
+	s.patch(source, `{"spec": {"ref": {"apiGroup": "example.com", "kind": "Gadget", "name": "a"}}}`)
+	s.apply(banWidgets)
+	harness.Eventually(t, func() error {
+		configuration := &registrationv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: api.Name}}
+		probe := client.RawPatch(types.MergePatchType, []byte(metadata("annotations", "probe", `""`)))
+		if err := admin.Patch(t.Context(), configuration, probe, client.DryRunAll); !apierrors.IsInvalid(err) {
+			return errors.Join(errors.New("the ban is not in force"), err)
+		}
+		return nil
+	})
+	s.patch(policy, `{"spec": {"labels": [{"key": "team", "value": "'refused'"}],
+		"targets": [{"group": "example.com", "kind": "Gadget"}, {"group": "example.com", "kind": "Widget"}]}}`)
+	s.ready(policy, api.ReasonInvalid, "the last valid version stays in force")
+	s.untouched(target)
+	s.label(source, "team", "blue")
+	s.await(target, labels{"team": "blue"})
 }

@@ -1,33 +1,30 @@
-package cluster
+package planner
 
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"holdfast.dev/holdfast/mutate/labelsync"
-	"holdfast.dev/holdfast/mutate/policy"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
 	"holdfast.dev/holdfast/internal/pathcheck"
 	"holdfast.dev/holdfast/internal/watch"
+	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/mutate/labelsync/selector"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 const (
-	// controllerWait is how long a create waits for its controller to be cached. It is well within an entry's timeout.
-	controllerWait = 500 * time.Millisecond
-	controllerPoll = 5 * time.Millisecond
 	// schemaWait is how long a new kind may take to appear in the OpenAPI document.
 	schemaWait = 10 * time.Second
 	schemaPoll = 250 * time.Millisecond
-	// schemaRecheck is how soon a selector that an upgrade adds to a kind is noticed.
+	// schemaRecheck is how soon a selector is noticed that an upgrade adds to a kind, or a new rule lets holdfast read.
 	schemaRecheck = time.Hour
 )
 
@@ -37,9 +34,9 @@ var (
 	errNoController = errors.New("it does not exist")
 )
 
-// Controllers implements labelsync.Controllers. It watches a kind from the first time that it is asked about it,
-// unless the kind's schema has no spec.selector. Most operators' kinds so need no RBAC.
-type Controllers struct {
+// controllers implements labelsync.Controllers. It watches a kind from the first time that it is asked about it,
+// unless the kind's schema has no selector. Most operators' kinds so need no RBAC.
+type controllers struct {
 	client  rest.Interface
 	changed func(policy.Ref)
 
@@ -56,23 +53,23 @@ type controllerCache struct {
 	hasNoSelector atomic.Bool
 }
 
-// NewControllers calls changed for a controller that came, went or changed its selector; or, with no name, for a kind.
-func NewControllers(client rest.Interface, changed func(policy.Ref)) *Controllers {
-	return &Controllers{client: client, changed: changed, caches: map[schema.GroupKind]*controllerCache{}}
+// newControllers calls changed for a controller that came, went or changed its selector; or, with no name, for a kind.
+func newControllers(client rest.Interface, changed func(policy.Ref)) *controllers {
+	return &controllers{client: client, changed: changed, caches: map[schema.GroupKind]*controllerCache{}}
 }
 
-// SetKinds says which kinds are installed. Their watches end with ctx.
-func (cs *Controllers) SetKinds(ctx context.Context, kinds policy.Kinds) {
+// setKinds says which kinds are installed. Their watches end with ctx.
+func (cs *controllers) setKinds(ctx context.Context, kinds policy.Kinds) {
 	cs.mu.Lock()
 	cs.ctx, cs.kinds = ctx, kinds
 	cs.mu.Unlock()
 	cs.stop(func(c *controllerCache) bool { return c.served != kinds[c.Kind] })
 }
 
-// Reset ends every watch. Those that are still of use start again when they are asked for.
-func (cs *Controllers) Reset() { cs.stop(func(*controllerCache) bool { return true }) }
+// reset ends every watch. Those that are still of use start again when they are asked for.
+func (cs *controllers) reset() { cs.stop(func(*controllerCache) bool { return true }) }
 
-func (cs *Controllers) stop(test func(*controllerCache) bool) {
+func (cs *controllers) stop(test func(*controllerCache) bool) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	for kind, c := range cs.caches {
@@ -84,7 +81,7 @@ func (cs *Controllers) stop(test func(*controllerCache) bool) {
 }
 
 // cacheOf returns nil for a kind that is not installed.
-func (cs *Controllers) cacheOf(kind schema.GroupKind) *controllerCache {
+func (cs *controllers) cacheOf(kind schema.GroupKind) *controllerCache {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	served, installed := cs.kinds[kind]
@@ -102,24 +99,24 @@ func (cs *Controllers) cacheOf(kind schema.GroupKind) *controllerCache {
 	return cs.caches[kind]
 }
 
-func (cs *Controllers) run(ctx context.Context, c *controllerCache) {
+func (cs *controllers) run(ctx context.Context, c *controllerCache) {
 	kindChanged := func() { cs.changed(policy.Ref{Kind: c.Kind}) }
 	defer kindChanged()
 	_ = wait.PollUntilContextCancel(ctx, schemaRecheck, true, func(ctx context.Context) (bool, error) {
-		c.hasNoSelector.Store(!mayHaveSelector(ctx, &c.Source))
+		c.hasNoSelector.Store(!showsSelector(ctx, &c.Source))
 		kindChanged()
 		return !c.hasNoSelector.Load(), nil
 	})
 	objectChanged := func(ref policy.Ref, before, after *labelsync.Object) {
 		if c.State().Listed && !after.SameContent(before) {
-			cs.changed(ref)
+			cs.changed(policy.Ref{Kind: ref.Kind, Name: ref.Name})
 		}
 	}
 	c.Run(ctx, watch.Handler{ObjectChanged: objectChanged, StateChanged: kindChanged})
 }
 
 // FindController implements labelsync.Controllers.
-func (cs *Controllers) FindController(controller labelsync.Controller) (*labelsync.Object, error) {
+func (cs *controllers) FindController(controller labelsync.Controller) (*labelsync.Object, error) {
 	c := cs.cacheOf(controller.Kind)
 	if c == nil || c.hasNoSelector.Load() {
 		return nil, nil
@@ -143,21 +140,29 @@ func (cs *Controllers) FindController(controller labelsync.Controller) (*labelsy
 }
 
 // AwaitController implements labelsync.Controllers.
-func (cs *Controllers) AwaitController(controller labelsync.Controller) (found *labelsync.Object, err error) {
-	isKnown := func(context.Context) (bool, error) {
+func (cs *controllers) AwaitController(controller labelsync.Controller) (found *labelsync.Object, err error) {
+	awaitOwner(func() bool {
 		found, err = cs.FindController(controller)
-		return !errors.Is(err, ErrLoading) && !errors.Is(err, errNoController), nil
-	}
-	_ = wait.PollUntilContextTimeout(context.Background(), controllerPoll, controllerWait, true, isKnown)
+		return !errors.Is(err, ErrLoading) && !errors.Is(err, errNoController)
+	})
 	return found, err
 }
 
-// mayHaveSelector is false only if the API server's schema for a kind rules out spec.selector.
-func mayHaveSelector(ctx context.Context, source *watch.Source) (may bool) {
+// showsSelector reports whether a kind is worth watching. One that can have a selector only in an unusual place
+// is watched where RBAC allows it, and asks for no rule, so that no target waits for one.
+func showsSelector(ctx context.Context, source *watch.Source) bool {
+	var allowed []string
 	var err error
 	_ = wait.PollUntilContextTimeout(ctx, schemaPoll, schemaWait, true, func(ctx context.Context) (bool, error) {
-		may, err = pathcheck.MayHave(ctx, source.Client, source.GroupVersionPath(), source.Kind, "spec", "selector")
+		allowed, err = pathcheck.Allowed(ctx, source.Client, source.GroupVersionPath(), source.Kind, selector.Fields)
 		return err == nil || apierrors.IsForbidden(err), nil
 	})
-	return may || err != nil
+	if err != nil || slices.Contains(allowed, selector.Usual) {
+		return true
+	}
+	if len(allowed) == 0 {
+		return false
+	}
+	_, err = source.ListLive(ctx, policy.Ref{Name: "-"})
+	return !errors.As(err, new(watch.MissingRule))
 }

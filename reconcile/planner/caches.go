@@ -1,15 +1,14 @@
-package reconcile
+package planner
 
 import (
 	"context"
-
-	"holdfast.dev/holdfast/mutate/labelsync"
-	"holdfast.dev/holdfast/mutate/policy"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"holdfast.dev/holdfast/internal/watch"
 	"holdfast.dev/holdfast/mutate"
+	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 // kindCache is the cache of a source, lookup or target kind.
@@ -27,29 +26,44 @@ func (c *kindCache) isFailing() bool { return c.state.Err != nil }
 func (c *kindCache) unreadable() error { return c.Unreadable(c.state.Err) }
 
 // setCaches starts a cache anew if it must read more, or less. The caches end with ctx.
-func (p *planner) setCaches(ctx context.Context) {
+func (p *Planner) setCaches(ctx context.Context) {
 	kinds := p.config.Kinds
 	wanted := labelsync.Projections(p.config.Engine.Set, kinds)
 	p.stopCaches(func(c *kindCache) bool {
 		projection := wanted[c.Kind]
 		return projection == nil || projection.String() != c.Projection.String() || c.Resource != kinds[c.Kind].Resource
 	})
+	p.watches = Watches{}
 	for kind, projection := range wanted {
-		if p.caches[kind] != nil {
-			continue
+		if p.caches[kind] == nil {
+			source := watch.Source{Client: p.view.Raw, Kind: kind, Resource: kinds[kind].Resource, Projection: projection}
+			p.caches[kind] = p.startCache(ctx, watch.NewCache(source))
+			p.markStale(kind)
 		}
-		source := watch.Source{Client: p.view.Raw, Kind: kind, Resource: kinds[kind].Resource, Projection: projection}
-		running, stop := context.WithCancel(ctx)
-		p.caches[kind] = &kindCache{Cache: watch.NewCache(source), stop: stop}
-		p.markStale(kind)
-		go p.caches[kind].Run(running, watch.Handler{
-			ObjectChanged: p.objectChanged,
-			StateChanged:  func() { p.queue.Add(change{what: cacheChanged, ref: policy.Ref{Kind: kind}}) },
-		})
+		p.watches[kind] = p.caches[kind].Cache
 	}
 }
 
-func (p *planner) stopCaches(test func(*kindCache) bool) {
+func (p *Planner) startCache(ctx context.Context, c *watch.Cache) *kindCache {
+	ctx, stop := context.WithCancel(ctx)
+	go c.Run(ctx, watch.Handler{
+		StateChanged: func() { p.queue.Add(change{what: cacheChanged, ref: policy.Ref{Kind: c.Kind}}) },
+		ObjectChanged: func(ref policy.Ref, before, after *labelsync.Object) {
+			switch {
+			case !c.State().Listed: // adoptState takes in the first list as a whole
+			case !after.SameContent(before):
+				p.queue.Add(change{what: objectChanged, ref: ref})
+			case after != nil && after.Disown != nil:
+				p.tell().Enqueue(ref)
+			default:
+				p.tell().Touched(ref)
+			}
+		},
+	})
+	return &kindCache{Cache: c, stop: stop}
+}
+
+func (p *Planner) stopCaches(test func(*kindCache) bool) {
 	for kind, c := range p.caches {
 		if !test(c) {
 			continue
@@ -57,25 +71,13 @@ func (p *planner) stopCaches(test func(*kindCache) bool) {
 		c.stop()
 		delete(p.caches, kind)
 		for _, object := range c.All() {
-			p.leader.Load().enqueue(object.Ref) // the next list may lack it
+			p.tell().Enqueue(object.Ref) // the next list may lack it
 		}
 	}
 }
 
-// objectChanged runs on a cache's goroutine.
-func (p *planner) objectChanged(ref policy.Ref, before, after *labelsync.Object) {
-	switch {
-	case !after.SameContent(before):
-		p.queue.Add(change{what: objectChanged, ref: ref})
-	case after != nil && after.Disown != nil:
-		p.leader.Load().enqueue(ref)
-	default:
-		p.leader.Load().retryMissed(ref)
-	}
-}
-
 // adoptState follows a list, or a watch's failing or recovering.
-func (p *planner) adoptState(kind schema.GroupKind) {
+func (p *Planner) adoptState(kind schema.GroupKind) {
 	c := p.caches[kind]
 	if c == nil {
 		return
@@ -88,7 +90,7 @@ func (p *planner) adoptState(kind schema.GroupKind) {
 }
 
 // markStale marks the policies that have a kind as their source or as a lookup.
-func (p *planner) markStale(kind schema.GroupKind) {
+func (p *Planner) markStale(kind schema.GroupKind) {
 	for _, s := range p.policies {
 		if p.findInput(s, func(c *kindCache) bool { return c != nil && c.Kind == kind }) != nil {
 			s.stale = true
@@ -97,7 +99,7 @@ func (p *planner) markStale(kind schema.GroupKind) {
 }
 
 // findInput returns the first cache of a policy's source and lookups that passes the test.
-func (p *planner) findInput(s *syncPolicy, test func(*kindCache) bool) *kindCache {
+func (p *Planner) findInput(s *syncPolicy, test func(*kindCache) bool) *kindCache {
 	for _, need := range s.needs {
 		if c := p.caches[need.Kind]; need.Role != labelsync.TargetRole && test(c) {
 			return c
@@ -107,19 +109,11 @@ func (p *planner) findInput(s *syncPolicy, test func(*kindCache) bool) *kindCach
 }
 
 // sourceCache returns nil while a policy's source is not installed.
-func (p *planner) sourceCache(s *syncPolicy) *kindCache {
+func (p *Planner) sourceCache(s *syncPolicy) *kindCache {
 	if len(s.needs) == 0 {
 		return nil
 	}
 	return p.caches[s.needs[0].Kind]
-}
-
-// cached returns nil if an object, or its kind, is not there.
-func (p *planner) cached(ref policy.Ref) *labelsync.Object {
-	if c := p.caches[ref.Kind]; c != nil {
-		return c.Get(ref)
-	}
-	return nil
 }
 
 // cachedCluster answers lookups from the caches.
