@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -16,11 +17,32 @@ import (
 	"k8s.io/client-go/metadata/metadatainformer"
 	"k8s.io/client-go/tools/cache"
 
+	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/test/fleet"
 	"holdfast.dev/holdfast/test/harness"
 )
 
-const plainClients = 8
+const (
+	plainClients = 8
+	teamLabel    = "team"
+)
+
+// prunePolicy gives each target the team of its source's Release.
+const prunePolicy = `
+apiVersion: holdfast.dev/v1alpha1
+kind: SyncPolicy
+metadata: {name: teams}
+spec:
+  source: {group: cluster.x-k8s.io, kind: Cluster}
+  references: [{path: spec.infrastructureRef}]
+  targets: [{group: ` + fleet.InfrastructureGroup + `, kind: AWSCluster}]
+  lookups:
+  - name: release
+    resource: {group: release.giantswarm.io, kind: Release}
+    objectName: '"v" + source.metadata.labels["` + fleet.ReleaseLabel + `"]'
+  labels:
+  - {key: team, prune: true, value: 'release.metadata.?labels.?team.orValue("")'}
+`
 
 var (
 	sources = schema.GroupVersionResource{Group: "cluster.x-k8s.io", Version: "v1beta2", Resource: "clusters"}
@@ -36,7 +58,7 @@ type pairs struct {
 	cluster   *harness.Cluster
 	namespace string
 	client    metadata.Interface
-	// moved has the name of each target or twin whose operator label a watch has seen change.
+	// moved has the name of each target or twin whose labels a watch has seen change.
 	moved chan string
 	edits int
 }
@@ -76,7 +98,7 @@ func (p *pairs) watch(resource schema.GroupVersionResource) {
 	p.Cleanup(stop)
 	informer := metadatainformer.NewFilteredMetadataInformer(p.client, resource, p.namespace, 0, cache.Indexers{}, nil).Informer()
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(before, after any) {
-		if object := after.(metav1.Object); object.GetLabels()[fleet.OperatorLabel] != before.(metav1.Object).GetLabels()[fleet.OperatorLabel] {
+		if object := after.(metav1.Object); !maps.Equal(object.GetLabels(), before.(metav1.Object).GetLabels()) {
 			p.moved <- object.GetName()
 		}
 	}})
@@ -124,6 +146,21 @@ func (p *pairs) editRelease() float64 {
 	harness.Must(p, err)
 	if len(stale.Items) > 0 {
 		p.Fatalf("%d targets are not on aws-operator %s", len(stale.Items), version)
+	}
+	return took
+}
+
+// setTeam returns the seconds that the Release's team takes to reach every target, or with "" to leave them all.
+func (p *pairs) setTeam(team string) float64 {
+	took := p.timeUntilMoved(p.n, func() { fleet.Label(p, p.cluster.Admin, fleet.Release(release, ""), teamLabel, team) })
+	list, err := p.client.Resource(targets).List(context.Background(), metav1.ListOptions{})
+	harness.Must(p, err)
+	for _, target := range list.Items {
+		got, hasTeam := target.Labels[teamLabel]
+		_, hasRecord := target.Annotations[api.SyncedPrefix+"awscluster"]
+		if want := team != ""; got != team || hasTeam != want || hasRecord != want || target.Labels[fleet.ReleaseLabel] != release {
+			p.Fatalf("with the team %q, %s has labels %v and annotations %v", team, target.Name, target.Labels, target.Annotations)
+		}
 	}
 	return took
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 
 	"holdfast.dev/holdfast/test/fleet"
@@ -13,13 +14,19 @@ const nextRelease = "2.0.0"
 // peakNoise is how far the peaks of two like runs may differ, depending on when the collector runs.
 const peakNoise = 1.05
 
+// longRun is the size from which one edit is long enough to stand for several.
+const longRun = 5_000
+
 // reconcilerSection measures the built-in SyncPolicy for Clusters on fleets of several sizes.
 func reconcilerSection(b *bench) {
 	b.say("## The reconciler\n\nTimes end when a watch has seen the last object change. The %d plain clients send metadata-only merge patches "+
-		"to as many objects of a like kind that holdfast does not watch; they and holdfast take turns, and the medians of %d are compared. "+
-		"Writes are counted by the API server. Memory is the process's peak (VmHWM).", plainClients, b.repeats)
+		"to as many objects of a like kind that holdfast does not watch; they and holdfast take turns, and the medians of %d are compared, or from %d pairs one of each. "+
+		"Writes are counted by the API server. Memory is the process's peak (VmHWM).", plainClients, b.repeats, longRun)
 	for _, n := range b.pairs {
 		b.scoped(func(b *bench) {
+			if n >= longRun {
+				b.repeats = 1
+			}
 			p := newPairs(b, n)
 			server := p.cluster.NewServer(b, harness.ServeOptions{})
 			b.table(fmt.Sprintf("%d pairs", n), "Measured", "Ratio", "Target", "Result")
@@ -27,7 +34,9 @@ func reconcilerSection(b *bench) {
 			b.releaseEdits(p, server)
 			b.sourceChange(p)
 			b.expectWrites(p, server, "Writes at rest", 0, func() {})
-			b.fleetMemory(p, server)
+			lean := b.fleetMemory(p, server)
+			b.prune(p, server)
+			b.paddedMemory(p, server, lean)
 		})
 	}
 }
@@ -77,15 +86,34 @@ func (b *bench) sourceChange(p *pairs) {
 		"", "≤ 100 ms", verdict(p99 <= 0.1))
 }
 
-// fleetMemory compares two lives of the process that are alike but for the sources' size: a start, and one Release edit.
-func (b *bench) fleetMemory(p *pairs, server *harness.Server) {
+// fleetMemory returns the peak of a second life of the process: a start, and one Release edit.
+func (b *bench) fleetMemory(p *pairs, server *harness.Server) (lean float64) {
 	first := float64(server.Status(b).VmHWM)
 	b.expectWrites(p, server, "Writes after a restart", 0, func() { startInSync(p, server) })
 	p.editRelease()
-	lean := float64(server.Status(b).VmHWM)
+	lean = float64(server.Status(b).VmHWM)
 	peak := max(first, lean)
 	b.row("Resident memory", mebibytes(peak), "", "≤ 120 MiB", verdict(peak <= 120*mebibyte))
+	return lean
+}
 
+// prune has a second policy give every target a label, and measures a life of the process in which they all lose it.
+func (b *bench) prune(p *pairs, server *harness.Server) {
+	before := p.targetWrites()
+	policy := p.cluster.Admin.ApplyYAML(b, "", prunePolicy)[0]
+	p.setTeam("red")
+	p.awaitTargetWrites(before + p.n)
+	server.Stop()
+	server.Start(b)
+	fleet.AwaitMetric(b, server, float64(p.n), "holdfast_sync_targets", "policy="+policy.GetName(), "state=InSync")
+	var took float64
+	b.expectWrites(p, server, "Writes for a prune of every target", p.n, func() { took = p.setTeam("") })
+	b.row("That prune, under a second policy, and its peak memory", duration(took)+", "+mebibytes(float64(server.Status(b).VmHWM)), "", "", "")
+	harness.Must(b, p.cluster.Admin.Delete(context.Background(), policy))
+}
+
+// paddedMemory measures a life like the lean one but for the sources' size.
+func (b *bench) paddedMemory(p *pairs, server *harness.Server, lean float64) {
 	server.Stop()
 	p.padSources()
 	startInSync(p, server)
