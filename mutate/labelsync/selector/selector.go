@@ -65,7 +65,8 @@ func Meets(terms labels.Requirements, object *rawjson.Value, key string) bool {
 func PointsTo(controller policy.Ref, uid, key, value string) bool {
 	prefix, _, hasPrefix := strings.Cut(key, "/")
 	isOperators := key == "app.kubernetes.io/instance" || (hasPrefix && domain(prefix) == domain(controller.Kind.Group))
-	return value != "" && (value == uid || (value == controller.Name && isOperators))
+	isCustom := strings.Contains(controller.Kind.Group, ".")
+	return isCustom && value != "" && (value == uid || (value == controller.Name && isOperators))
 }
 
 func domain(name string) string {
