@@ -201,10 +201,11 @@ func (p *Planner) configure(ctx context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// A new leader's caches may be behind what the last leader acted on, and would move labels backwards.
-	if p.leader.Swap(next) != next && p.leads() {
+	if p.leader.Load() != next && *next != (Follower{}) {
 		p.stopCaches(func(*kindCache) bool { return true })
 		p.controllers.reset()
 	}
+	p.leader.Store(next)
 	kindsChanged := p.config != nil && !maps.Equal(p.config.Kinds, config.Kinds)
 	p.config = config
 	p.Index.SetScope(config.Engine.Set, config.Kinds, p.view.Facts().NamespaceLabels)

@@ -4,8 +4,6 @@ import (
 	"maps"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"holdfast.dev/holdfast/mutate"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
@@ -30,14 +28,18 @@ func (p *Planner) planStale() {
 			continue
 		}
 		ready = append(ready, s)
-		sources := sets.KeySet(s.plans)
-		if c := p.sourceCache(s); c != nil {
-			sources.Insert(refsOf(c.All())...)
-		}
-		for source := range sources {
+		before := len(swaps)
+		for source := range s.plans {
 			swaps = append(swaps, swap{policy: s, source: source})
 		}
-		p.view.Log.Debug("planned a policy", "policy", s.Name, "sources", len(sources))
+		if c := p.sourceCache(s); c != nil {
+			for _, source := range c.All() {
+				if s.plans[source.Ref] == nil {
+					swaps = append(swaps, swap{policy: s, source: source.Ref})
+				}
+			}
+		}
+		p.view.Log.Debug("planned a policy", "policy", s.Name, "sources", len(swaps)-before)
 	}
 	p.commit(swaps, ready)
 	if !slices.ContainsFunc(slices.Collect(maps.Values(p.caches)), (*kindCache).isLoading) {
