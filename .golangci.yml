@@ -25,6 +25,12 @@ linters:
           allow:
           - holdfast.dev/holdfast/internal/rawjson
           - holdfast.dev/holdfast/internal/managedfields
+        query:
+          list-mode: lax
+          files: ["**/mutate/query/*.go", "!$test"]
+          deny: *own
+          allow:
+          - holdfast.dev/holdfast/internal/rawjson
         policy:
           list-mode: lax
           files: ["**/mutate/policy/*.go", "!$test"]
@@ -32,6 +38,14 @@ linters:
           allow:
           - holdfast.dev/holdfast/api
           - holdfast.dev/holdfast/internal/rawjson
+          - holdfast.dev/holdfast/mutate/query
+        admission:
+          list-mode: lax
+          files: ["**/internal/admission/*.go", "!$test"]
+          deny: *own
+          allow:
+          - holdfast.dev/holdfast/internal/rawjson
+          - holdfast.dev/holdfast/mutate/policy
         ownership:
           list-mode: lax
           files: ["**/mutate/ownership/*.go", "!$test"]
@@ -40,34 +54,52 @@ linters:
           - holdfast.dev/holdfast/internal/rawjson
           - holdfast.dev/holdfast/internal/managedfields
           - holdfast.dev/holdfast/internal/restore
-        matchcond:
+        coverage:
           list-mode: lax
-          files: ["**/mutate/matchcond/*.go", "!$test"]
-          deny: *own
-          allow:
-          - holdfast.dev/holdfast/api
-          - holdfast.dev/holdfast/internal/managedfields
-          - holdfast.dev/holdfast/mutate/ownership
-          - holdfast.dev/holdfast/mutate/policy
-        labelsync:
-          list-mode: lax
-          files: ["**/mutate/labelsync/*.go", "!$test"]
-          deny: *own
-          allow:
-          - holdfast.dev/holdfast/api
-          - holdfast.dev/holdfast/internal/rawjson
-          - holdfast.dev/holdfast/internal/managedfields
-          - holdfast.dev/holdfast/mutate/policy
-        mutate:
-          list-mode: lax
-          files: ["**/mutate/*.go", "!$test"]
+          files: ["**/mutate/coverage/*.go", "!$test"]
           deny: *own
           allow:
           - holdfast.dev/holdfast/api
           - holdfast.dev/holdfast/internal/rawjson
           - holdfast.dev/holdfast/internal/managedfields
           - holdfast.dev/holdfast/internal/restore
+          - holdfast.dev/holdfast/mutate/query
           - holdfast.dev/holdfast/mutate/policy
+        matchcond:
+          list-mode: lax
+          files: ["**/mutate/matchcond/**", "!$test"]
+          deny: *own
+          allow:
+          - holdfast.dev/holdfast/api
+          - holdfast.dev/holdfast/internal/managedfields
+          - holdfast.dev/holdfast/mutate/query
+          - holdfast.dev/holdfast/mutate/policy
+          - holdfast.dev/holdfast/mutate/ownership
+          - holdfast.dev/holdfast/mutate/matchcond
+        labelsync:
+          list-mode: lax
+          files: ["**/mutate/labelsync/**", "!$test"]
+          deny: *own
+          allow:
+          - holdfast.dev/holdfast/api
+          - holdfast.dev/holdfast/internal/rawjson
+          - holdfast.dev/holdfast/internal/managedfields
+          - holdfast.dev/holdfast/mutate/query
+          - holdfast.dev/holdfast/mutate/policy
+          - holdfast.dev/holdfast/mutate/labelsync
+        mutate:
+          list-mode: lax
+          files: ["**/mutate/*.go", "!$test"]
+          deny: *own
+          allow:
+          - holdfast.dev/holdfast/api
+          - holdfast.dev/holdfast/internal/admission
+          - holdfast.dev/holdfast/internal/rawjson
+          - holdfast.dev/holdfast/internal/managedfields
+          - holdfast.dev/holdfast/internal/restore
+          - holdfast.dev/holdfast/mutate/query
+          - holdfast.dev/holdfast/mutate/policy
+          - holdfast.dev/holdfast/mutate/coverage
           - holdfast.dev/holdfast/mutate/ownership
           - holdfast.dev/holdfast/mutate/labelsync
         webhook:
@@ -77,10 +109,11 @@ linters:
           allow:
           - holdfast.dev/holdfast/api
           - holdfast.dev/holdfast/certs
+          - holdfast.dev/holdfast/internal/history
           - holdfast.dev/holdfast/mutate
         the-engine-is-pure:
           list-mode: lax
-          files: ["**/mutate/**", "**/internal/managedfields/*", "**/internal/restore/*", "!$test"]
+          files: ["**/mutate/**", "**/internal/managedfields/*", "**/internal/restore/*", "**/internal/admission/*", "!$test"]
           deny: [{pkg: k8s.io/client-go}, {pkg: sigs.k8s.io/controller-runtime}, {pkg: log}, {pkg: net/http}, {pkg: os}]
         the-view-of-the-cluster:
           list-mode: lax

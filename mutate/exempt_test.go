@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast.dev/holdfast/mutate/policy"
-
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 // patchedSpec returns the spec that an overwrite by the operator leaves.

@@ -6,13 +6,12 @@ import (
 	"strings"
 	"testing"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	"sigs.k8s.io/yaml"
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
-
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 )
 
 // preserve overwrites the review's bytes before it returns, so every test would notice a result that points into them.

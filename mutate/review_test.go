@@ -7,12 +7,11 @@ import (
 	"testing"
 
 	"github.com/go-json-experiment/json/jsontext"
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 
 	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
-
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 )
 
 const (

@@ -12,13 +12,11 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-
-	"holdfast.dev/holdfast/mutate/labelsync"
-	"holdfast.dev/holdfast/mutate/policy"
-
 	admissionv1 "k8s.io/api/admission/v1"
 
 	"holdfast.dev/holdfast/mutate"
+	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/mutate/policy"
 )
 
 const scaledDown = `{"kind":"AdmissionReview","apiVersion":"admission.k8s.io/v1",

@@ -14,6 +14,7 @@ import (
 	"holdfast.dev/holdfast/internal/watch"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // maxScaleTargetSize fits any reference that can name an object. The API server sets no limit.
@@ -107,7 +108,7 @@ func (v *View) watchAutoscalers(ctx context.Context) (listed <-chan struct{}) {
 	return v.watch(ctx, watch.Source{
 		Kind:       schema.GroupKind{Group: autoscalingv1.GroupName, Kind: "HorizontalPodAutoscaler"},
 		Resource:   autoscalingv1.SchemeGroupVersion.WithResource("horizontalpodautoscalers"),
-		Projection: policy.ProjectionOf("spec.scaleTargetRef"),
+		Projection: query.ProjectionOf("spec.scaleTargetRef"),
 		MaxSize:    maxScaleTargetSize,
 	}, v.facts.setAutoscaler)
 }
@@ -117,7 +118,7 @@ func (v *View) namespaces() *watch.Source {
 		Client:     v.Raw,
 		Kind:       policy.NamespaceKind,
 		Resource:   schema.GroupVersionResource{Version: "v1", Resource: "namespaces"},
-		Projection: policy.ProjectionOf("metadata.labels"),
+		Projection: query.ProjectionOf("metadata.labels"),
 	}
 }
 
@@ -140,7 +141,7 @@ func (v *View) CheckCurrent(ctx context.Context, config *Config, namespace strin
 		Client:     v.Raw,
 		Kind:       api.GroupVersion.WithKind("SyncPolicy").GroupKind(),
 		Resource:   api.GroupVersion.WithResource("syncpolicies"),
-		Projection: policy.ProjectionOf("metadata.uid", "metadata.generation"),
+		Projection: query.ProjectionOf("metadata.uid", "metadata.generation"),
 	}, "")
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"holdfast.dev/holdfast/internal/watch"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // DiscoverKinds asks the API server what it serves. Groups that fail to answer keep the kinds that they
@@ -119,7 +120,7 @@ func (v *View) watchKinds(ctx context.Context) {
 		v.watch(ctx, watch.Source{
 			Kind:       schema.GroupKind{Group: resource.Group, Kind: kind},
 			Resource:   resource,
-			Projection: policy.ProjectionOf("metadata.uid"),
+			Projection: query.ProjectionOf("metadata.uid"),
 		}, func(policy.Ref, *labelsync.Object, *labelsync.Object) {
 			changed.Store(true)
 			looks.AddAfter(struct{}{}, firstLook) // gathers a burst of changes into one look

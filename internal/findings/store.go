@@ -26,6 +26,7 @@ import (
 	"holdfast.dev/holdfast/internal/watch"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 const (
@@ -113,7 +114,7 @@ func NewStore(options Options) *Store {
 			Client:     options.Raw,
 			Kind:       Kind,
 			Resource:   Resource,
-			Projection: policy.ProjectionOf("status"),
+			Projection: query.ProjectionOf("status"),
 		}),
 		queue: priorityqueue.New("", func(o *priorityqueue.Opts[policy.Ref]) {
 			o.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[policy.Ref](20*time.Millisecond, time.Minute)

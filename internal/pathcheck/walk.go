@@ -11,6 +11,7 @@ import (
 
 	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // check is one policy on its way through the documents that have its kinds.
@@ -27,7 +28,7 @@ type check struct {
 // statedPath is a path, and where the policy states it.
 type statedPath struct {
 	field, text string
-	steps       policy.Path
+	steps       query.Path
 	// isReference: it crosses lists and maps alike, and matches no entries by key.
 	isReference bool
 }
@@ -113,23 +114,23 @@ type walker struct {
 }
 
 // walk follows steps from a shape, which messages call where.
-func (w walker) walk(at *shape, where string, steps policy.Path) outcome {
+func (w walker) walk(at *shape, where string, steps query.Path) outcome {
 	at = w.resolve(at)
 	if len(steps) == 0 || at.isOpen() {
 		return exists
 	}
 	step, rest := steps[0], steps[1:]
-	if w.isReference && step.Kind != policy.Member {
-		step = policy.Step{Kind: policy.EachKey}
+	if w.isReference && step.Kind != query.Member {
+		step = query.Step{Kind: query.EachKey}
 		if at.Type == "array" {
-			step.Kind = policy.EachEntry
+			step.Kind = query.EachEntry
 		}
 	}
 	ends := func(why string) outcome { return outcome{stepsLeft: len(steps), why: where + " " + why} }
 	switch {
-	case at.Type == "array" && step.Kind == policy.EachEntry:
+	case at.Type == "array" && step.Kind == query.EachEntry:
 		for _, key := range step.Keys {
-			if entry := w.walk(at.Items, where+"[]", policy.Path{{Name: key}}); !entry.exists {
+			if entry := w.walk(at.Items, where+"[]", query.Path{{Name: key}}); !entry.exists {
 				return outcome{stepsLeft: len(steps), why: entry.why}
 			}
 		}
@@ -138,9 +139,9 @@ func (w walker) walk(at *shape, where string, steps policy.Path) outcome {
 		return ends("is a list, so [key] or [] comes next")
 	case at.Type != "object":
 		return ends("is a single " + at.Type + `; a key with dots is written ["example.com/key"]`)
-	case step.Kind == policy.EachKey:
+	case step.Kind == query.EachKey:
 		return w.walkEachKey(at, where, rest)
-	case step.Kind == policy.EachEntry:
+	case step.Kind == query.EachEntry:
 		return ends("is not a list")
 	case at.Properties[step.Name] != nil:
 		return w.walk(at.Properties[step.Name], where+rawjson.MemberPath(step.Name), rest)
@@ -155,7 +156,7 @@ func (w walker) walk(at *shape, where string, steps policy.Path) outcome {
 	return ends(fmt.Sprintf("has no field %q", step.Name))
 }
 
-func (w walker) walkEachKey(at *shape, where string, rest policy.Path) (best outcome) {
+func (w walker) walkEachKey(at *shape, where string, rest query.Path) (best outcome) {
 	switch {
 	case at.Preserves:
 		return exists

@@ -12,6 +12,7 @@ import (
 
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // A watch that lags looks like one that has nothing to say. A list of the objects' versions tells them apart.
@@ -32,7 +33,7 @@ const (
 
 func (c *Cache) listVersions(ctx context.Context, within policy.Ref, visit func(*labelsync.Object)) error {
 	source := c.Source
-	source.Projection = policy.ProjectionOf("metadata.uid")
+	source.Projection = query.ProjectionOf("metadata.uid")
 	_, err := source.list(ctx, within, visit)
 	return c.explain(err, "list")
 }

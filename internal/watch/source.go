@@ -27,6 +27,7 @@ import (
 	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 const (
@@ -50,7 +51,7 @@ type Source struct {
 	Client     rest.Interface
 	Kind       schema.GroupKind
 	Resource   schema.GroupVersionResource
-	Projection *policy.Projection
+	Projection *query.Projection
 	// MaxSize, if set, makes a cache count an object as absent when more than this is left of it.
 	MaxSize int
 }

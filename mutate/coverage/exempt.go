@@ -12,6 +12,7 @@ import (
 	"holdfast.dev/holdfast/internal/managedfields"
 	"holdfast.dev/holdfast/internal/restore"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // This file marks the fields that a write may drop or change, whichever rule covers them and at whatever depth.
@@ -79,7 +80,7 @@ func ExemptReleased(tree *restore.Tree, annotation string) (notes []string) {
 		notes = append(notes, fmt.Sprintf("holdfast reads only the first %d paths of %s", maxReleased, api.ReleaseKey))
 	}
 	for i, text := range paths[:min(len(paths), maxReleased)] {
-		path, err := policy.ParsePath(text)
+		path, err := query.ParsePath(text)
 		if err == nil {
 			exemptPath(tree, &policy.Rule{Path: path}, "the write releases it")
 		} else if notes == nil { // the text is a field's value, so it is not quoted

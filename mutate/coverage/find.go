@@ -6,6 +6,7 @@ import (
 	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/internal/restore"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // Lost visits the stored fields on a rule's path that the write omits, or under `pinned` changes.
@@ -45,22 +46,22 @@ func (f *finder) walk(field *restore.Field, i int) {
 	step, isLast := &f.rule.Path[i], i == len(f.rule.Path)-1
 	stored, incoming := field.Stored, field.Incoming
 	// A value of another type than the stored one is a value that the write states.
-	if (step.Kind == policy.EachEntry) != stored.IsList() || (!incoming.IsNull() && incoming.Raw[0] != stored.Raw[0]) {
+	if (step.Kind == query.EachEntry) != stored.IsList() || (!incoming.IsNull() && incoming.Raw[0] != stored.Raw[0]) {
 		return
 	}
 	if f.mode == findChanged && addsAt(field, step, isLast) {
 		field.ExemptPart()
 	}
 	switch step.Kind {
-	case policy.Member:
+	case query.Member:
 		if at := stored.Find(step.Name); at >= 0 {
 			f.descend(field, i, at)
 		}
-	case policy.EachKey:
+	case query.EachKey:
 		for at := range stored.Members() {
 			f.descend(field, i, at)
 		}
-	case policy.EachEntry:
+	case query.EachEntry:
 		if isLast && incoming.IsNull() && f.visitList != nil && f.visitList(field) {
 			return
 		}
@@ -73,8 +74,8 @@ func (f *finder) walk(field *restore.Field, i int) {
 }
 
 // addsAt reports whether the write adds something that a step leads to.
-func addsAt(field *restore.Field, step *policy.Step, isLast bool) bool {
-	if step.Kind == policy.Member {
+func addsAt(field *restore.Field, step *query.Step, isLast bool) bool {
+	if step.Kind == query.Member {
 		return field.Stored.Get(step.Name) == nil && field.Incoming.Get(step.Name) != nil
 	}
 	return isLast && len(field.Incoming.Children()) > len(field.Stored.Children())
@@ -88,7 +89,7 @@ func (f *finder) descend(parent *restore.Field, i, at int) {
 	case f.mode != findStored && rawjson.Equal(stored, incoming):
 		return
 	case f.mode == findChanged:
-	case !isLast && incoming == nil && rule.Path[i].Kind != policy.Member:
+	case !isLast && incoming == nil && rule.Path[i].Kind != query.Member:
 		return // the rest of the path is about entries that the write has
 	case isLast && rule.IsOmitted(stored):
 		return

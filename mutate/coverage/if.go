@@ -5,11 +5,12 @@ import (
 
 	"holdfast.dev/holdfast/internal/restore"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // An `if` may cost freeCost for each field, and all of them sharedCost besides in one review. One that searches
 // a list for each of its entries would otherwise take quadratic time.
-const freeCost, sharedCost = 100, 3 * policy.CostLimit
+const freeCost, sharedCost = 100, 3 * query.CostLimit
 
 // Surroundings gives the variables that the two objects alone cannot.
 type Surroundings interface {
@@ -39,7 +40,7 @@ func (c *Conditions) Holds(rule *policy.Rule, field *restore.Field) bool {
 	case rule.If == nil:
 		return true
 	case c.rule != rule:
-		c.rule, c.isBuiltin = rule, rule.If.IsBuiltin()
+		c.rule, c.isBuiltin = rule, rule.HasBuiltinIf()
 		c.object, c.oldObject = nil, nil
 	case c.field == field:
 		return c.holds
@@ -50,7 +51,7 @@ func (c *Conditions) Holds(rule *policy.Rule, field *restore.Field) bool {
 		spent = &c.spentByBuiltins
 	}
 	if *spent <= sharedCost {
-		holds, cost, err := policy.Evaluate[types.Bool](rule.If, c.variable)
+		holds, cost, err := query.Evaluate[types.Bool](rule.If, c.variable)
 		*spent += max(cost-freeCost, 0)
 		if err == nil {
 			c.holds = bool(holds)

@@ -11,6 +11,7 @@ import (
 	"holdfast.dev/holdfast/mutate/labelsync/record"
 	"holdfast.dev/holdfast/mutate/labelsync/selector"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // Controller is the owner that controls a target. Its Ref has the target's namespace, whatever its own scope.
@@ -29,8 +30,8 @@ type Controllers interface {
 }
 
 // SelectorProjection returns what sync reads of a controller.
-func SelectorProjection() *policy.Projection {
-	return policy.ProjectionOf(append([]string{"metadata.uid"}, selector.Fields...)...)
+func SelectorProjection() *query.Projection {
+	return query.ProjectionOf(append([]string{"metadata.uid"}, selector.Fields...)...)
 }
 
 // controllerOf returns nil for an object that nothing controls. The result shares no memory with the object.

@@ -7,6 +7,7 @@ import (
 	"holdfast.dev/holdfast/mutate/labelsync/evaluation"
 	"holdfast.dev/holdfast/mutate/labelsync/record"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // slot is one label or annotation of one object.
@@ -48,13 +49,13 @@ func (s *cycleSearch) fromValue(plan *Plan, v *evaluation.Value) bool {
 	if v.From.Value != nil {
 		return s.fromExpression(plan, v.From.Value)
 	}
-	copied := &policy.Projection{}
+	copied := &query.Projection{}
 	copied.At("metadata", v.From.In, v.Key).Whole = true
 	return s.fromObject(plan.Source.Ref, plan.Source, copied)
 }
 
 // fromExpression tries each object that an expression reads, and those that choose its lookups.
-func (s *cycleSearch) fromExpression(plan *Plan, e *policy.Expression) bool {
+func (s *cycleSearch) fromExpression(plan *Plan, e *query.Expression) bool {
 	if read := e.Reads(policy.VarSource); read != nil && s.fromObject(plan.Source.Ref, plan.Source, read) {
 		return true
 	}
@@ -68,7 +69,7 @@ func (s *cycleSearch) fromExpression(plan *Plan, e *policy.Expression) bool {
 }
 
 // fromObject tries what plans write to the part of an object that is read.
-func (s *cycleSearch) fromObject(ref policy.Ref, object *Object, read *policy.Projection) bool {
+func (s *cycleSearch) fromObject(ref policy.Ref, object *Object, read *query.Projection) bool {
 	for _, plan := range s.index.claimsOf(ref, object.Value(), api.Restore) {
 		for i := range plan.result.Values {
 			v := &plan.result.Values[i]
@@ -82,7 +83,7 @@ func (s *cycleSearch) fromObject(ref policy.Ref, object *Object, read *policy.Pr
 }
 
 // changes reports whether writing a slot changes what is read of its object.
-func changes(written slot, read *policy.Projection) bool {
+func changes(written slot, read *query.Projection) bool {
 	metadata := read.Members["metadata"]
 	if read.Whole || metadata == nil {
 		return read.Whole

@@ -7,6 +7,7 @@ import (
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/mutate/labelsync/evaluation"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // Role is the part that a kind plays in a SyncPolicy.
@@ -24,7 +25,7 @@ type Need struct {
 	Role Role
 	// live: its objects are read again before a write.
 	live       bool
-	projection *policy.Projection
+	projection *query.Projection
 }
 
 // Verbs returns what RBAC must grant on the kind, to a policy with this action.
@@ -44,7 +45,7 @@ func Needs(p *policy.Policy, kinds policy.Kinds) []Need {
 		return nil
 	}
 	s := p.Sync
-	target := policy.ProjectionOf("metadata.uid", "metadata.deletionTimestamp")
+	target := query.ProjectionOf("metadata.uid", "metadata.deletionTimestamp")
 	target.At("metadata", policy.Labels).AddGlobs(api.IgnoreKey)
 	target.At("metadata", policy.Annotations).AddGlobs(api.IgnoreKey, pausedKey, api.SyncedPrefix+"*")
 	for _, c := range s.Carried {
@@ -84,12 +85,12 @@ func Needs(p *policy.Policy, kinds policy.Kinds) []Need {
 }
 
 // Projections returns, for each installed kind that sync reads, the part of its objects to keep.
-func Projections(policies *policy.Set, kinds policy.Kinds) map[schema.GroupKind]*policy.Projection {
-	all := map[schema.GroupKind]*policy.Projection{}
+func Projections(policies *policy.Set, kinds policy.Kinds) map[schema.GroupKind]*query.Projection {
+	all := map[schema.GroupKind]*query.Projection{}
 	for _, p := range policies.Policies() {
 		for _, need := range Needs(p, kinds) {
 			if all[need.Kind] == nil {
-				all[need.Kind] = &policy.Projection{}
+				all[need.Kind] = &query.Projection{}
 			}
 			all[need.Kind].Add(need.projection)
 		}

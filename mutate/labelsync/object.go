@@ -17,6 +17,7 @@ import (
 	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/mutate/labelsync/record"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // Object is an object cut down to what policies read. It never changes.
@@ -36,7 +37,7 @@ type Object struct {
 var metadataShape = rawjson.Open("", rawjson.Open("metadata"))
 
 // Project keeps what a projection reads of an object in JSON. The result shares no memory with it.
-func Project(projection *policy.Projection, kind schema.GroupKind, text []byte) (o *Object, err error) {
+func Project(projection *query.Projection, kind schema.GroupKind, text []byte) (o *Object, err error) {
 	defer rawjson.CatchTooWide(&err)
 	parser := rawjson.NewParser()
 	defer parser.Release()

@@ -6,7 +6,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"holdfast.dev/holdfast/mutate/matchcond/expr"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // maxManagers is the most entries of managedFields that a condition compares, each with every other.
@@ -14,11 +16,11 @@ const maxManagers = 64
 
 // celOwnershipMoves is true if a write adds, takes over or drops an owned field, since the API server has
 // recomputed managedFields by the time of admission. An object that has none gives no such sign.
-var celOwnershipMoves = anyOf(
+var celOwnershipMoves = expr.Or(
 	"size("+celWas+") != size("+celNow+")",
 	fmt.Sprintf("size(%s) > %d", celWas, maxManagers),
 	// With its manager, since a set can pass whole from one to another, as a replica count does.
-	celBind("sets", celNow+".map(m, [m.?manager, m.?fieldsV1])",
+	expr.Bind("sets", celNow+".map(m, [m.?manager, m.?fieldsV1])",
 		celWas+".exists(m, !([m.?manager, m.?fieldsV1] in sets))"))
 
 const (
@@ -39,10 +41,10 @@ func briefTests(r *policy.Rule, kind schema.GroupKind) []test {
 	}
 	tests := []test{{first: "true", cel: shrinks}, {first: "true", cel: celOwnershipMoves}}
 	if r.Path[0].Name != "metadata" { // most kinds have no such member
-		tests[0].first = celSelect("oldObject", r.Path[0].Name) + ".hasValue()"
+		tests[0].first = expr.Select("oldObject", r.Path[0].Name) + ".hasValue()"
 	}
 	if !r.IsOpen { // which keeps nothing on such an object
-		tests = append(tests, test{first: celNoOwners, cel: allOf(changes.first, changes.cel)})
+		tests = append(tests, test{first: celNoOwners, cel: expr.And(changes.first, changes.cel)})
 	}
 	return tests
 }
@@ -57,7 +59,7 @@ func celShrinks(r *policy.Rule, kind schema.GroupKind) string {
 	for _, step := range r.Path[:len(r.Path)-1] {
 		names = append(names, step.Name)
 	}
-	size := func(object string) string { return "size(" + celSelect(object, names...) + ".orValue([]))" }
+	size := func(object string) string { return "size(" + expr.Select(object, names...) + ".orValue([]))" }
 	return size("object") + " < " + size("oldObject")
 }
 
@@ -65,16 +67,16 @@ func celShrinks(r *policy.Rule, kind schema.GroupKind) string {
 func isOwnedKeyByKey(r *policy.Rule, kind schema.GroupKind) bool {
 	p, last := r.Path, r.Path.Last()
 	switch {
-	case r.IsOpen && r.Policy.IsBuiltin() && last.Kind == policy.EachKey:
+	case r.IsOpen && r.Policy.IsBuiltin() && last.Kind == query.EachKey:
 		return true
-	case len(p) == 2 && last.Kind == policy.EachKey:
+	case len(p) == 2 && last.Kind == query.EachKey:
 		return slices.Contains(policy.DataMaps, p[0].Name) && policy.HasData(kind)
 	case len(p) != 3 || p[0].Name != "metadata":
 		return false
 	case p[1].Name == policy.Finalizers:
-		return last.Kind == policy.EachEntry && len(last.Keys) == 0
+		return last.Kind == query.EachEntry && len(last.Keys) == 0
 	case p[1].Name == policy.OwnerReferences:
 		return slices.Equal(last.Keys, []string{"uid"})
 	}
-	return last.Kind == policy.EachKey
+	return last.Kind == query.EachKey
 }

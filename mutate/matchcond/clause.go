@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"holdfast.dev/holdfast/mutate/matchcond/expr"
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
@@ -62,7 +63,7 @@ func (c clause) tests(level precision) (tests []test) {
 			return
 		}
 		if !c.policy.IsSync() && c.policy.Preserve.NamesUsers() && level != anyChange {
-			t.cel = allOf(celMatches(c.policy.Preserve.Users, celUser), t.cel)
+			t.cel = expr.And(celMatches(c.policy.Preserve.Users, celUser), t.cel)
 		}
 		tests = append(tests, t)
 	}
@@ -71,7 +72,7 @@ func (c clause) tests(level precision) (tests []test) {
 	seesPutBack := r != nil && !c.closed && r.SeesPutBack()
 	switch {
 	case level == anyChange && !c.policy.IsBuiltin():
-		add(test{first: "true", cel: celDiffers("object", "oldObject"), overwriteOnly: overwriteOnly})
+		add(test{first: "true", cel: expr.Differs("object", "oldObject"), overwriteOnly: overwriteOnly})
 		return tests
 	case r == nil:
 		add(test{first: celMayBeCreateOnly(), cel: celCreateOnly(), searches: true})
@@ -176,7 +177,7 @@ func celLoses(clauses []clause, level precision) string {
 		if isKind := celIsKind(kinds); isKind == "true" {
 			general = append(general, celAnyLost(sameKinds))
 		} else {
-			particular = append(particular, allOf(isKind, celAnyLost(sameKinds)))
+			particular = append(particular, expr.And(isKind, celAnyLost(sameKinds)))
 			named = append(named, kinds...)
 		}
 	}
@@ -184,7 +185,7 @@ func celLoses(clauses []clause, level precision) string {
 	if len(particular) > 2 { // one test then spares every other kind all of theirs
 		isNamed = celIsKind(named)
 	}
-	return anyOf(anyOf(general...), allOf(isNamed, anyOf(particular...)))
+	return expr.Or(expr.Or(general...), expr.And(isNamed, expr.Or(particular...)))
 }
 
 // celAnyLost joins one kind's tests. Walking a map's keys can cost as much as the write itself, so the searches of
@@ -202,11 +203,11 @@ func celAnyLost(tests []test) string {
 			signs = append(signs, t.shrinks)
 		}
 	}
-	mayLose := anyOf(append(signs, celNoOwners, celOwnershipMoves)...)
+	mayLose := expr.Or(append(signs, celNoOwners, celOwnershipMoves)...)
 	if !slices.ContainsFunc(spared, test.holdsForEdits) {
-		mayLose = allOf(celOverwrite, mayLose)
+		mayLose = expr.And(celOverwrite, mayLose)
 	}
-	return anyOf(celAny(plain), allOf(mayLose, celAny(spared)))
+	return expr.Or(celAny(plain), expr.And(mayLose, celAny(spared)))
 }
 
 func (t test) holdsForEdits() bool { return !t.overwriteOnly }
@@ -219,14 +220,14 @@ func celAny(tests []test) string {
 		for _, t := range same {
 			cels[t.overwriteOnly] = append(cels[t.overwriteOnly], t.cel)
 		}
-		onEdit, onOverwrite := anyOf(cels[false]...), anyOf(cels[true]...)
+		onEdit, onOverwrite := expr.Or(cels[false]...), expr.Or(cels[true]...)
 		if slices.ContainsFunc(same, test.holdsForEdits) {
-			anyWrite = append(anyWrite, allOf(same[0].first, anyOf(allOf(celOverwrite, onOverwrite), onEdit)))
+			anyWrite = append(anyWrite, expr.And(same[0].first, expr.Or(expr.And(celOverwrite, onOverwrite), onEdit)))
 		} else {
-			overwrite = append(overwrite, allOf(same[0].first, onOverwrite))
+			overwrite = append(overwrite, expr.And(same[0].first, onOverwrite))
 		}
 	}
-	return anyOf(allOf(celOverwrite, anyOf(overwrite...)), anyOf(anyWrite...))
+	return expr.Or(expr.And(celOverwrite, expr.Or(overwrite...)), expr.Or(anyWrite...))
 }
 
 func celIsKind(kinds []schema.GroupKind) string {
@@ -245,7 +246,7 @@ func celIsKind(kinds []schema.GroupKind) string {
 		group, kind, _ := strings.Cut(names[0], "/")
 		return fmt.Sprintf("request.kind.kind == %q && request.kind.group == %q", kind, group)
 	}
-	return anyOf(celIn(`(request.kind.group + "/" + request.kind.kind)`, names), celIn("request.kind.group", groups))
+	return expr.Or(expr.In(`(request.kind.group + "/" + request.kind.kind)`, names), expr.In("request.kind.group", groups))
 }
 
 // groupBy returns the items that share a key, in the order in which the keys first appear.

@@ -6,6 +6,7 @@ import (
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/managedfields"
+	"holdfast.dev/holdfast/mutate/matchcond/expr"
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
@@ -22,7 +23,7 @@ const (
 )
 
 func celAnnotation(object, key string) string {
-	return celSelect(object+".metadata", "annotations", key) + `.orValue("")`
+	return expr.Select(object+".metadata", "annotations", key) + `.orValue("")`
 }
 
 func celIgnored(object string) string { return celAnnotation(object, api.IgnoreKey) + ` == "true"` }
@@ -35,7 +36,7 @@ func celAnyManager(test string) string {
 
 // celOwnsAnnotation tests the entry m for a key that is given as CEL.
 func celOwnsAnnotation(key string) string {
-	return celSelect("m", "fieldsV1", "f:metadata", "f:annotations") + `[?("f:" + ` + key + `)].hasValue()`
+	return expr.Select("m", "fieldsV1", "f:metadata", "f:annotations") + `[?("f:" + ` + key + `)].hasValue()`
 }
 
 var celOwnsLastApplied = celOwnsAnnotation(strconv.Quote(managedfields.LastApplied))
@@ -44,25 +45,25 @@ var celOwnsLastApplied = celOwnsAnnotation(strconv.Quote(managedfields.LastAppli
 func (g *generator) celInScope() string {
 	inNamespaces := "true"
 	if !g.Namespaces.IsZero() {
-		inNamespaces = allOf(celNamespace+` != ""`, celMatches(g.Namespaces, celNamespace))
+		inNamespaces = expr.And(celNamespace+` != ""`, celMatches(g.Namespaces, celNamespace))
 	}
 	isOwnUser := fmt.Sprintf("%s == %q", celUser, g.Settings.OwnUser)
-	isOwnWrite := allOf(isOwnUser, fmt.Sprintf("%s == %q", celManager, api.Name))
-	return allOf(inNamespaces, not(isOwnWrite))
+	isOwnWrite := expr.And(isOwnUser, fmt.Sprintf("%s == %q", celManager, api.Name))
+	return expr.And(inNamespaces, expr.Not(isOwnWrite))
 }
 
 // celPreserveGate is true for the writes that Preserve may alter.
 func (g *generator) celPreserveGate() string {
-	clientSide := allOf(fmt.Sprintf("!fm.startsWith(%q)", managedfields.KubectlPrefix), celOwnsLastApplied)
-	applies := allOf(`m.?manager.orValue("") == fm`, anyOf(`m.?operation.orValue("") == "Apply"`, clientSide))
-	automated := celBind("fm", celManager, allOf(not("fm in "+celStrings(managedfields.HandEditors)), anyOf(
+	clientSide := expr.And(fmt.Sprintf("!fm.startsWith(%q)", managedfields.KubectlPrefix), celOwnsLastApplied)
+	applies := expr.And(`m.?manager.orValue("") == fm`, expr.Or(`m.?operation.orValue("") == "Apply"`, clientSide))
+	automated := expr.Bind("fm", celManager, expr.And(expr.Not("fm in "+expr.Strings(managedfields.HandEditors)), expr.Or(
 		celMatches(g.AutomatedUsers, celUser),
-		allOf(celStrings(managedfields.DeploymentTools)+".exists(tool, fm.startsWith(tool))",
+		expr.And(expr.Strings(managedfields.DeploymentTools)+".exists(tool, fm.startsWith(tool))",
 			fmt.Sprintf("fm != %q", managedfields.Replace)),
-		allOf(`fm != ""`, celAnyManager(applies)))))
-	return allOf(not(celDeleting), g.celInScope(),
-		not(allOf(celIgnored("object"), anyOf(celOverwrite, not(celIgnored("oldObject"))))),
-		anyOf(celOverwrite, automated))
+		expr.And(`fm != ""`, celAnyManager(applies)))))
+	return expr.And(expr.Not(celDeleting), g.celInScope(),
+		expr.Not(expr.And(celIgnored("object"), expr.Or(celOverwrite, expr.Not(celIgnored("oldObject"))))),
+		expr.Or(celOverwrite, automated))
 }
 
 // celMayBeCreateOnly spares most writes the rest of celCreateOnly.
@@ -71,7 +72,7 @@ func celMayBeCreateOnly() string {
 	for _, key := range policy.CreateOnlyKeys("") {
 		annotated = append(annotated, strconv.Quote(key)+" in object.metadata.annotations")
 	}
-	return allOf("has(object.metadata.annotations)", anyOf(annotated...))
+	return expr.And("has(object.metadata.annotations)", expr.Or(annotated...))
 }
 
 // celCreateOnly is true for a create-only write that changes something, unless it is plainly someone else's edit.
@@ -79,23 +80,23 @@ func celCreateOnly() string {
 	annotated := func(object string) string {
 		return object + `.metadata.?annotations[?key].orValue("").matches("^(?i:true)$")`
 	}
-	owns := allOf(anyOf(`m.?manager.orValue("") == fm`, "fm in "+celStrings(managedfields.KubectlManifestVerbs)),
-		anyOf(celOwnsAnnotation("key"), celOwnsLastApplied))
-	hidesOwner := celIn("fm", []string{"", managedfields.ClientSideApply})
-	mayOwn := celBind("fm", celManager, anyOf(hidesOwner, celAnyManager(owns)))
-	binds := anyOf(celOverwrite, not(annotated("oldObject")), mayOwn)
-	holds := allOf(annotated("object"), binds)
+	owns := expr.And(expr.Or(`m.?manager.orValue("") == fm`, "fm in "+expr.Strings(managedfields.KubectlManifestVerbs)),
+		expr.Or(celOwnsAnnotation("key"), celOwnsLastApplied))
+	hidesOwner := expr.In("fm", []string{"", managedfields.ClientSideApply})
+	mayOwn := expr.Bind("fm", celManager, expr.Or(hidesOwner, celAnyManager(owns)))
+	binds := expr.Or(celOverwrite, expr.Not(annotated("oldObject")), mayOwn)
+	holds := expr.And(annotated("object"), binds)
 	const contentDiffers = `[object, oldObject].exists(v, size(v) > %d || ` +
 		`v.exists(k, k != "metadata" && k != "status" && %s))`
-	changes := []string{fmt.Sprintf(contentDiffers, maxGuard, celDiffers("object[?k]", "oldObject[?k]"))}
+	changes := []string{fmt.Sprintf(contentDiffers, maxGuard, expr.Differs("object[?k]", "oldObject[?k]"))}
 	for _, name := range policy.UserMetadata {
-		differs := celDiffers(celSelect("object.metadata", name), celSelect("oldObject.metadata", name))
+		differs := expr.Differs(expr.Select("object.metadata", name), expr.Select("oldObject.metadata", name))
 		if name == "finalizers" || name == "ownerReferences" {
-			differs = allOf(celOverwrite, differs)
+			differs = expr.And(celOverwrite, differs)
 		}
 		changes = append(changes, differs)
 	}
 	keys := fmt.Sprintf("(%s.startsWith(%q) ? %s : %s)", celNamespace, policy.OpenShiftPrefix,
-		celStrings(policy.CreateOnlyKeys(policy.OpenShiftPrefix)), celStrings(policy.CreateOnlyKeys("")))
-	return allOf(keys+".exists(key, "+holds+")", anyOf(changes...))
+		expr.Strings(policy.CreateOnlyKeys(policy.OpenShiftPrefix)), expr.Strings(policy.CreateOnlyKeys("")))
+	return expr.And(keys+".exists(key, "+holds+")", expr.Or(changes...))
 }

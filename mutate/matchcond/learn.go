@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"holdfast.dev/holdfast/internal/managedfields"
+	"holdfast.dev/holdfast/mutate/matchcond/expr"
 	"holdfast.dev/holdfast/mutate/ownership"
 	"holdfast.dev/holdfast/mutate/policy"
 )
@@ -34,10 +35,11 @@ func (g *generator) celTeaches() (tests []string) {
 	length := 0
 	flush := func() {
 		// A write that sends no manager is known if any of the object's managers is this user's.
-		isImplied := celIn("("+celUser+` + "~" + m.?manager.orValue(""))`, implied)
+		isImplied := expr.In("("+celUser+` + "~" + m.?manager.orValue(""))`, implied)
 		isKnown := fmt.Sprintf(`(%s == "" ? %s.exists(m, %s) : %s)`, celManager, celNow, isImplied,
-			celIn("("+celUser+` + "=" + `+celManager+")", sent))
-		tests = append(tests, allOf(not(anyOf(isKnown, celIn(celUser, full))), celMatches(g.AutomatedUsers, celUser),
+			expr.In("("+celUser+` + "=" + `+celManager+")", sent))
+		isUnknown := expr.Not(expr.Or(isKnown, expr.In(celUser, full)))
+		tests = append(tests, expr.And(isUnknown, celMatches(g.AutomatedUsers, celUser),
 			"has(object.metadata.managedFields)", g.celShowsName()))
 		sent, implied, full, length = nil, nil, nil, 0
 	}
@@ -68,11 +70,11 @@ func (g *generator) celTeaches() (tests []string) {
 
 // celShowsName leaves out the writes that holdfast would learn nothing from, or it would be sent them for ever.
 func (g *generator) celShowsName() string {
-	changes := celDiffers("object.metadata.?managedFields", "oldObject.metadata.?managedFields")
-	return allOf(
-		anyOf(celCreate, allOf(changes, not(celDeleting))),
-		not(`request.?dryRun.orValue(false)`),
-		not(celIn(celManager, managedfields.HandEditors)),
+	changes := expr.Differs("object.metadata.?managedFields", "oldObject.metadata.?managedFields")
+	return expr.And(
+		expr.Or(celCreate, expr.And(changes, expr.Not(celDeleting))),
+		expr.Not(`request.?dryRun.orValue(false)`),
+		expr.Not(expr.In(celManager, managedfields.HandEditors)),
 		fmt.Sprintf("%s != %q", celUser, g.Settings.OwnUser))
 }
 

@@ -9,7 +9,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"holdfast.dev/holdfast/mutate/matchcond/expr"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 const (
@@ -32,7 +34,7 @@ type loss struct {
 	// guard is the largest list or map that is searched.
 	guard int
 	// inline is the rule's `if`, where that is known to be total and cheap.
-	inline *policy.Expression
+	inline *query.Expression
 	// typed: a built-in's path follows the API's own types, so no value can be of another.
 	typed  bool
 	pinned bool
@@ -58,7 +60,7 @@ func exactTest(r *policy.Rule) test { return newLoss(r).withinBudget().test() }
 
 func (t loss) test() test {
 	changed, lost := t.from(0, "oldObject", "object")
-	return test{first: changed, cel: allOf(lost, not(celMatches(t.Owners, celUser)))}
+	return test{first: changed, cel: expr.And(lost, expr.Not(celMatches(t.Owners, celUser)))}
 }
 
 // putBackTest is true for a write whose undoing would lose a field.
@@ -82,7 +84,7 @@ func (t loss) cost(i int) int {
 	switch {
 	case i == len(t.Path):
 		return perTest + 3*len(t.Placeholders)
-	case t.Path[i].Kind == policy.Member:
+	case t.Path[i].Kind == query.Member:
 		return perKey + 2*i + t.cost(i+1)
 	case t.searched == 0:
 		return perTest
@@ -94,12 +96,12 @@ func (t loss) cost(i int) int {
 	}
 	if t.inline != nil { // the built-ins' `if` makes at most a few short tests on each entry of the same list
 		each += perTest
-		if t.Path[i].Kind == policy.EachEntry && t.inline.Loops {
+		if t.Path[i].Kind == query.EachEntry && t.inline.Loops {
 			each += perTest * t.guard
 		}
 	}
 	switch s := t.Path[i]; {
-	case s.Kind == policy.EachKey:
+	case s.Kind == query.EachKey:
 		return perTest + t.guard*(each+t.cost(i+1))
 	case i == len(t.Path)-1 && !t.pinned:
 		return perTest + t.guard*(each+t.guard+2*perKey*len(s.Keys))
@@ -114,7 +116,7 @@ func (t loss) from(i int, stored, incoming string) (changed, lost string) {
 	// Selecting a member of a list is an error, which a false operand absorbs. These tests come last,
 	// so they cost nothing on a write that loses nothing.
 	var noList []string
-	for ; i < len(t.Path) && t.Path[i].Kind == policy.Member; i++ {
+	for ; i < len(t.Path) && t.Path[i].Kind == query.Member; i++ {
 		if !t.typed && i > 0 && (t.Path[0].Name != "metadata" || i > 2) {
 			unwrap := ".orValue(dyn(0))"
 			if i == start {
@@ -122,35 +124,35 @@ func (t loss) from(i int, stored, incoming string) (changed, lost string) {
 			}
 			noList = append(noList, "type("+stored+unwrap+") != list", "type("+incoming+unwrap+") != list")
 		}
-		stored, incoming = celSelect(stored, t.Path[i].Name), celSelect(incoming, t.Path[i].Name)
+		stored, incoming = expr.Select(stored, t.Path[i].Name), expr.Select(incoming, t.Path[i].Name)
 	}
 	if i == start {
 		stored, incoming = "optional.of("+stored+")", "optional.of("+incoming+")"
 	}
 	// Most rules are on fields that the object lacks, and that is the cheapest test.
-	changed = allOf(stored+".hasValue()", celDiffers(stored, incoming))
+	changed = expr.And(stored+".hasValue()", expr.Differs(stored, incoming))
 	// The type checker makes wild guesses about an optional's content unless it is told dyn.
 	value := "dyn(" + stored + ".value())"
 	switch {
 	case i == len(t.Path):
-		lost = allOf(t.valueLost(incoming+".orValue(null)", "null", `""`, "[]", "{}"),
+		lost = expr.And(t.valueLost(incoming+".orValue(null)", "null", `""`, "[]", "{}"),
 			t.inlined(map[string]string{policy.VarValue: value, policy.VarEntry: fmt.Sprint("e", t.OnlyAt)}))
 	case t.searched == 0:
-		return changed, allOf(noList...)
+		return changed, expr.And(noList...)
 	default:
 		t.searched--
 		o, n := fmt.Sprint("o", i), fmt.Sprint("n", i)
 		kind, empty, search := "map", "{}", t.overKeys
-		if t.Path[i].Kind == policy.EachEntry {
+		if t.Path[i].Kind == query.EachEntry {
 			kind, empty, search = "list", "[]", t.overEntries
 		}
 		otherType := t.mistyped(fmt.Sprintf("type(%[1]s) != %[3]s || type(%[2]s) != %[3]s", o, n, kind))
-		unsearchable := anyOf(otherType, fmt.Sprintf("size(%s) > %d", o, t.guard))
-		lost = celBind(n, "dyn("+incoming+".orValue("+empty+"))", anyOf(unsearchable, search(i, o, n)))
-		lost = celBind(o, value, lost)
+		unsearchable := expr.Or(otherType, fmt.Sprintf("size(%s) > %d", o, t.guard))
+		lost = expr.Bind(n, "dyn("+incoming+".orValue("+empty+"))", expr.Or(unsearchable, search(i, o, n)))
+		lost = expr.Bind(o, value, lost)
 	}
 	isNull := t.mistyped("type(" + value + ") == null_type")
-	return changed, allOf(lost, not(isNull), allOf(noList...))
+	return changed, expr.And(lost, expr.Not(isNull), expr.And(noList...))
 }
 
 // mistyped returns a test for a value of an unexpected type, where there can be one.
@@ -167,38 +169,38 @@ func (t loss) overKeys(i int, o, n string) string {
 	stored, incoming := o+"["+k+"]", n+"["+k+"]"
 	var lost string
 	if i < len(t.Path)-1 {
-		lost = allOf(k+" in "+n, t.filter(i, k), allOf(t.from(i+1, stored, incoming)))
+		lost = expr.And(k+" in "+n, t.filter(i, k), expr.And(t.from(i+1, stored, incoming)))
 	} else {
-		changed := allOf(t.valueLost(incoming), celDiffers(stored, incoming))
+		changed := expr.And(t.valueLost(incoming), expr.Differs(stored, incoming))
 		holds := t.inlined(map[string]string{policy.VarKey: k, policy.VarValue: stored})
-		lost = allOf(anyOf(not(k+" in "+n), changed), t.filter(i, k), holds)
+		lost = expr.And(expr.Or(expr.Not(k+" in "+n), changed), t.filter(i, k), holds)
 	}
 	return o + ".exists(" + k + ", " + lost + ")"
 }
 
 func (t loss) overEntries(i int, o, n string) string {
 	e, x, keys := fmt.Sprint("e", i), fmt.Sprint("x", i), t.Path[i].Keys
-	anyIncoming := func(tests ...string) string { return n + ".exists(" + x + ", " + allOf(tests...) + ")" }
-	anyStored := func(tests ...string) string { return o + ".exists(" + e + ", " + allOf(tests...) + ")" }
+	anyIncoming := func(tests ...string) string { return n + ".exists(" + x + ", " + expr.And(tests...) + ")" }
+	anyStored := func(tests ...string) string { return o + ".exists(" + e + ", " + expr.And(tests...) + ")" }
 	key, holdsList := e, "false"
 	if len(keys) > 0 {
-		key = "dyn(" + celSelect(e, keys[0]) + `.orValue(""))`
+		key = "dyn(" + expr.Select(e, keys[0]) + `.orValue(""))`
 		holdsList = t.mistyped("(" + o + " + " + n + ").exists(e, type(e) == list)") // absorbs the error of selecting its key
 	}
 	matches := celIdentity(e, keys) + " in [" + celIdentity(x, keys) + "]"
 	variables := map[string]string{policy.VarKey: key, policy.VarValue: e, policy.VarEntry: e}
-	holds := allOf(t.filter(i, key), t.inlined(variables))
+	holds := expr.And(t.filter(i, key), t.inlined(variables))
 	var lost string
 	switch {
 	case i < len(t.Path)-1:
-		lost = anyStored(t.filter(i, key), anyIncoming(matches, allOf(t.from(i+1, e, x))))
+		lost = anyStored(t.filter(i, key), anyIncoming(matches, expr.And(t.from(i+1, e, x))))
 	case t.pinned:
-		lost = anyStored(anyOf(not(anyIncoming(matches)), anyIncoming(matches, celDiffers(e, x))), holds)
+		lost = anyStored(expr.Or(expr.Not(anyIncoming(matches)), anyIncoming(matches, expr.Differs(e, x))), holds)
 	default:
 		incomingIDs := n + ".map(" + x + ", " + celIdentity(x, keys) + ")"
-		lost = celBind("ids", incomingIDs, anyStored(not(celIdentity(e, keys)+" in ids"), holds))
+		lost = expr.Bind("ids", incomingIDs, anyStored(expr.Not(celIdentity(e, keys)+" in ids"), holds))
 	}
-	return anyOf(fmt.Sprintf("size(%s) > %d", n, t.guard), lost, holdsList)
+	return expr.Or(fmt.Sprintf("size(%s) > %d", n, t.guard), lost, holdsList)
 }
 
 func celIdentity(entry string, keys []string) string {
@@ -208,7 +210,7 @@ func celIdentity(entry string, keys []string) string {
 	parts := make([]string, len(keys))
 	for i, key := range keys {
 		// A list's entries must have one type, and the checker gives e.?a and e[?"a"] two.
-		parts[i] = "dyn(" + celSelect(entry, key) + ")"
+		parts[i] = "dyn(" + expr.Select(entry, key) + ")"
 	}
 	return "[" + strings.Join(parts, ", ") + "]"
 }
@@ -243,7 +245,7 @@ func (t loss) filter(i int, key string) string {
 	if t.Only == nil || i != t.OnlyAt {
 		return "true"
 	}
-	return anyOf(t.mistyped("type("+key+") != string"), celFilter(t.Only, key))
+	return expr.Or(t.mistyped("type("+key+") != string"), celFilter(t.Only, key))
 }
 
 // inlined returns the rule's `if` with its variables bound, or true.
@@ -254,7 +256,7 @@ func (t loss) inlined(values map[string]string) string {
 	test := "(" + t.inline.Text + ")"
 	for _, name := range []string{policy.VarKey, policy.VarValue, policy.VarEntry} {
 		if t.If.Reads(name) != nil {
-			test = celBind(name, values[name], test)
+			test = expr.Bind(name, values[name], test)
 		}
 	}
 	return test

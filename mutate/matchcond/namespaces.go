@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"holdfast.dev/holdfast/api"
+	"holdfast.dev/holdfast/mutate/matchcond/expr"
 )
 
 // In a fail-open namespace, a webhook that fails open is sent what one that fails closed would be elsewhere.
@@ -51,5 +52,5 @@ func (g *generator) celInOpenNamespace() string {
 	if len(g.OpenByLabel) > maxNamespaces {
 		return "true"
 	}
-	return anyOf(celMatches(g.FailOpenNamespaces, celNamespace), celIn(celNamespace, g.OpenByLabel))
+	return expr.Or(celMatches(g.FailOpenNamespaces, celNamespace), expr.In(celNamespace, g.OpenByLabel))
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"holdfast.dev/holdfast/api"
+	"holdfast.dev/holdfast/mutate/matchcond/expr"
 	"holdfast.dev/holdfast/mutate/ownership"
 	"holdfast.dev/holdfast/mutate/policy"
 )
@@ -136,8 +137,8 @@ func (g *generator) closedWebhooks(clauses []clause, level precision) (webhooks 
 			webhook.FailClosed = true
 			webhook.NamespaceSelector.MatchExpressions = append(webhook.NamespaceSelector.MatchExpressions, terms...)
 			// The cheapest test that most writes fail comes first.
-			webhook.Conditions = []string{allOf(celLoses(batch, level), g.celPreserveGate(),
-				not(celMatches(g.FailOpenNamespaces, celNamespace)), not(celMatches(g.ExemptUsers, celUser)))}
+			webhook.Conditions = []string{expr.And(celLoses(batch, level), g.celPreserveGate(),
+				expr.Not(celMatches(g.FailOpenNamespaces, celNamespace)), expr.Not(celMatches(g.ExemptUsers, celUser)))}
 			webhooks = append(webhooks, webhook)
 		}
 	}
@@ -189,7 +190,7 @@ func (g *generator) sharedWebhook(clauses []clause) Webhook {
 		webhook.Rules[i].Operations = createAndUpdate
 	}
 	for _, teaches := range g.celTeaches() {
-		ofUse := anyOf(allOf(teaches, g.celInScope()), g.celOpen(clauses, brief, celOwnershipMoves))
+		ofUse := expr.Or(expr.And(teaches, g.celInScope()), g.celOpen(clauses, brief, celOwnershipMoves))
 		webhook.Conditions = append(webhook.Conditions, ofUse)
 	}
 	return webhook
@@ -215,13 +216,15 @@ func (g *generator) celOpen(clauses []clause, finest precision, always string) s
 		level++
 	}
 	inSystem := g.celInOpenNamespace()
-	loses := anyOf(celLoses(everywhere, level), allOf(inSystem, celLoses(system, level)), always)
+	loses := expr.Or(celLoses(everywhere, level), expr.And(inSystem, celLoses(system, level)), always)
 	var targets []schema.GroupKind
 	for _, sameKind := range groupBy(synced, func(c clause) schema.GroupKind { return c.kind }) {
 		targets = append(targets, sameKind[0].kind)
 	}
-	moves := anyOf(allOf(celCreate, celIsKind(targets)), allOf(celUpdate, celLoses(synced, level), not(celDeleting)))
-	return anyOf(allOf(celUpdate, loses, g.celPreserveGate()), allOf(moves, g.celInScope(), not(celIgnored("object"))))
+	createsTarget := expr.And(celCreate, celIsKind(targets))
+	movesKey := expr.And(celUpdate, celLoses(synced, level), expr.Not(celDeleting))
+	forSync := expr.And(expr.Or(createsTarget, movesKey), g.celInScope(), expr.Not(celIgnored("object")))
+	return expr.Or(expr.And(celUpdate, loses, g.celPreserveGate()), forSync)
 }
 
 var createAndUpdate = []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}

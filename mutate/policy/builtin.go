@@ -57,8 +57,8 @@ func mustLoad(pattern string, empty func() api.Policy) (policies []*Policy) {
 	return policies
 }
 
-// IsBuiltin knows a built-in's `if` by its text, so that it does the same in a user's copy of the policy.
-func (e *Expression) IsBuiltin() bool { return builtinConditions()[e.Text] }
+// HasBuiltinIf knows a built-in's `if` by its text, so that it does the same in a user's copy of the policy.
+func (r *Rule) HasBuiltinIf() bool { return builtinConditions()[r.If.Text] }
 
 var builtinConditions = sync.OnceValue(func() map[string]bool {
 	texts := map[string]bool{}

@@ -17,6 +17,7 @@ import (
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/rawjson"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // Policy is a compiled policy. It has either Preserve or Sync.
@@ -176,11 +177,11 @@ func (c *compiler) kinds(at *field.Path, resources []api.Resource, compile kindC
 }
 
 // expression returns nil for an empty text.
-func (c *compiler) expression(at *field.Path, text string, want *cel.Type, variables []string) *Expression {
+func (c *compiler) expression(at *field.Path, text string, want *cel.Type, variables []string) *query.Expression {
 	if text == "" {
 		return nil
 	}
-	e, err := compileExpression(text, want, variables...)
+	e, err := query.Compile(text, want, variables...)
 	c.checkErr(at, text, err)
 	return e
 }

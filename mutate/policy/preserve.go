@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -10,13 +12,14 @@ import (
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/rawjson"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // Preserve is a PreservePolicy's spec.
 type Preserve struct {
 	// Kinds and Except may have wildcards.
 	Kinds, Except        []schema.GroupKind
-	Users                Globs
+	Users                query.Globs
 	Rules                []*Rule
 	CreateOnly, FailOpen bool
 }
@@ -44,17 +47,17 @@ type Rule struct {
 	Policy *Policy
 	// Text is the path as it was written.
 	Text string
-	Path Path
+	Path query.Path
 	// Only filters the path's step OnlyAt.
-	Only   *KeyFilter
+	Only   *query.KeyFilter
 	OnlyAt int
 	When   When
 	Pinned bool
 	// IsOpen: it is a built-in's, and takes every key or entry of a map or list.
 	IsOpen       bool
-	Owners       Globs
+	Owners       query.Globs
 	Placeholders []*rawjson.Value
-	If           *Expression
+	If           *query.Expression
 }
 
 // The variables of a rule's `if`.
@@ -86,7 +89,7 @@ func (c *compiler) preserve(p *Policy, spec *api.PreservePolicySpec) *Preserve {
 	resources := c.spec.Child("resources")
 	s := &Preserve{
 		Kinds:      c.kinds(resources, spec.Resources, c.pattern),
-		Users:      NewGlobs(spec.Users),
+		Users:      query.NewGlobs(spec.Users),
 		CreateOnly: spec.CreateOnly,
 		FailOpen:   spec.FailurePolicy == api.Ignore,
 	}
@@ -124,17 +127,17 @@ func (c *compiler) rule(at *field.Path, p *Policy, f api.Field) *Rule {
 	r := &Rule{
 		Policy: p,
 		Text:   f.Path,
-		Only:   newKeyFilter(f.Only),
+		Only:   query.NewKeyFilter(f.Only),
 		When:   When(max(slices.Index(ladder, f.When), 0)),
 		Pinned: f.Pinned,
-		Owners: NewGlobs(f.Owners),
+		Owners: query.NewGlobs(f.Owners),
 	}
 	checkEnum(c, at.Child("when"), f.When, ladder...)
 	c.checkGlobs(at.Child("owners"), f.Owners)
 	c.checkGlobs(at.Child("only"), f.Only)
 	for i, pattern := range f.Only {
-		if strings.LastIndex(pattern, ownName) > 0 {
-			c.check(at.Child("only").Index(i), pattern, ownName+" may only stand at the start")
+		if strings.LastIndex(pattern, query.OwnName) > 0 {
+			c.check(at.Child("only").Index(i), pattern, query.OwnName+" may only stand at the start")
 		}
 	}
 	r.Placeholders = c.placeholders(at.Child("placeholders"), f)
@@ -142,19 +145,19 @@ func (c *compiler) rule(at *field.Path, p *Policy, f api.Field) *Rule {
 	r.If = c.expression(at.Child("if"), f.If, cel.BoolType, variables)
 
 	at = at.Child("path")
-	path, err := ParsePath(f.Path)
+	path, err := query.ParsePath(f.Path)
 	if err != nil {
 		c.checkErr(at, f.Path, err)
 		return r
 	}
 	r.Path = path
 	r.OnlyAt = path.LastLoop()
-	r.IsOpen = hasBuiltinName(p) && r.Only == nil && path.Last().Kind != Member
-	c.checkErr(at, f.Path, path.checkProtectable())
+	r.IsOpen = hasBuiltinName(p) && r.Only == nil && path.Last().Kind != query.Member
+	c.checkErr(at, f.Path, checkProtectable(path))
 	if r.Only != nil && r.OnlyAt < 0 {
 		c.check(at, f.Path, "only needs a path with * or a list")
 	}
-	if r.Placeholders != nil && path.Last().Kind == EachEntry {
+	if r.Placeholders != nil && path.Last().Kind == query.EachEntry {
 		c.check(at, f.Path, "placeholders need a path that ends in a value or *, not in a list")
 	}
 	return r
@@ -178,9 +181,23 @@ func (c *compiler) placeholders(at *field.Path, f api.Field) (values []*rawjson.
 
 // IsOmitted reports whether a value at the end of the path says nothing.
 func (r *Rule) IsOmitted(value *rawjson.Value) bool {
-	return value == nil || (r.Path.Last().Kind == Member && value.IsEmpty()) ||
+	return value == nil || (r.Path.Last().Kind == query.Member && value.IsEmpty()) ||
 		slices.ContainsFunc(r.Placeholders, func(p *rawjson.Value) bool { return rawjson.Equal(p, value) })
 }
 
 // SeesPutBack reports whether the rule can end a fight, which is counted by seeing the field put back.
 func (r *Rule) SeesPutBack() bool { return r.When == Fight || r.When == Reset }
+
+// checkProtectable refuses paths into what the API server manages itself.
+func checkProtectable(p query.Path) error {
+	isUnkeyed := func(s query.Step) bool { return s.Kind == query.EachEntry && len(s.Keys) == 0 }
+	switch first := p[0].Name; {
+	case first == "apiVersion" || first == "kind" || first == "status":
+		return fmt.Errorf("%s belongs to the API server", first)
+	case first == "metadata" && (len(p) == 1 || !slices.Contains(UserMetadata, p[1].Name)):
+		return errors.New("metadata other than labels, annotations, finalizers and ownerReferences belongs to the API server")
+	case slices.ContainsFunc(p[:len(p)-1], isUnkeyed):
+		return errors.New("a list in the middle of a path needs the keys that match its entries, as in ports[name].nodePort")
+	}
+	return nil
+}

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"holdfast.dev/holdfast/api"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // Settings are the choices that hold for every policy.
@@ -38,9 +39,9 @@ type Settings struct {
 type Set struct {
 	Settings Settings
 	// These are the settings' globs, with the defaults added.
-	Namespaces, AutomatedUsers, ExemptUsers, FailOpenNamespaces Globs
+	Namespaces, AutomatedUsers, ExemptUsers, FailOpenNamespaces query.Globs
 
-	excludedGroups Globs
+	excludedGroups query.Globs
 	policies       []*Policy
 	// preserving has the kinds that a policy names, and wildcards the policies that can take in others.
 	preserving map[schema.GroupKind][]*Policy
@@ -51,16 +52,16 @@ type Set struct {
 func NewSet(settings Settings, custom ...*Policy) *Set {
 	s := &Set{
 		Settings:           settings,
-		Namespaces:         NewGlobs(settings.Namespaces),
-		AutomatedUsers:     NewGlobs([]string{"system:serviceaccount:*", "system:kube-*"}, settings.AutomatedUsers...),
-		FailOpenNamespaces: NewGlobs(platformNamespaces, settings.FailOpenNamespaces...),
-		ExemptUsers:        NewGlobs(enforcers, settings.ExemptUsers...),
-		excludedGroups:     NewGlobs(excludedGroups, settings.ExcludedGroups...),
+		Namespaces:         query.NewGlobs(settings.Namespaces),
+		AutomatedUsers:     query.NewGlobs([]string{"system:serviceaccount:*", "system:kube-*"}, settings.AutomatedUsers...),
+		FailOpenNamespaces: query.NewGlobs(platformNamespaces, settings.FailOpenNamespaces...),
+		ExemptUsers:        query.NewGlobs(enforcers, settings.ExemptUsers...),
+		excludedGroups:     query.NewGlobs(excludedGroups, settings.ExcludedGroups...),
 		policies:           slices.Clone(custom),
 		preserving:         map[schema.GroupKind][]*Policy{},
 	}
 	if settings.BindEnforcers {
-		s.ExemptUsers = NewGlobs(settings.ExemptUsers)
+		s.ExemptUsers = query.NewGlobs(settings.ExemptUsers)
 	}
 	for _, builtin := range Builtins() {
 		replaces := func(p *Policy) bool { return p.Name == builtin.Name && p.IsSync() == builtin.IsSync() }

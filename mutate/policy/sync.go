@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"holdfast.dev/holdfast/api"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // VarSource is the variable that holds the source, in a SyncPolicy's expressions.
@@ -26,7 +27,7 @@ type Sync struct {
 	Targets        []schema.GroupKind
 	References     []Reference
 	ReferencedBy   []Reference
-	PausedWhen     *Expression
+	PausedWhen     *query.Expression
 	Lookups        []Lookup
 	Carried        []*Carried
 	OwnerReference bool
@@ -35,14 +36,14 @@ type Sync struct {
 // Reference says where one object names another.
 type Reference struct {
 	Text string
-	Path Path
+	Path query.Path
 }
 
 // Lookup is one more object for expressions to read.
 type Lookup struct {
 	Name       string
 	Kind       schema.GroupKind
-	ObjectName *Expression
+	ObjectName *query.Expression
 	Optional   bool
 }
 
@@ -50,8 +51,8 @@ type Lookup struct {
 type Carried struct {
 	// In is Labels or Annotations.
 	In, Key       string
-	Keys          Globs
-	Value         *Expression
+	Keys          query.Globs
+	Value         *query.Expression
 	OnlyIfPresent bool
 	OnlyIfAbsent  bool
 	Prune         bool
@@ -117,7 +118,7 @@ var naming = []string{OwnerReferences, Labels, Annotations, "name", "namespace"}
 func (c *compiler) references(at *field.Path, references []api.Reference) (all []Reference) {
 	c.atMost(at, len(references), 16)
 	for i, r := range references {
-		path, err := ParsePath(r.Path)
+		path, err := query.ParsePath(r.Path)
 		c.checkErr(at.Index(i).Child("path"), r.Path, err)
 		all = append(all, Reference{Text: r.Path, Path: path})
 	}
@@ -162,7 +163,7 @@ func (c *compiler) carried(in string, entries []api.Carried, variables []string,
 			c.faults = append(c.faults, field.Duplicate(at.Child("key"), e.Key))
 		case IsNeverCarried(e.Key):
 			c.check(at.Child("key"), e.Key, "says how one object is handled, so it is never synced")
-		case !isGlob(e.Key):
+		case !query.IsGlob(e.Key):
 			c.check(at.Child("key"), e.Key, validation.IsQualifiedName(e.Key)...)
 		case !keyGlob.MatchString(e.Key):
 			c.check(at.Child("key"), e.Key, "has characters that no key can have")
@@ -175,7 +176,7 @@ func (c *compiler) carried(in string, entries []api.Carried, variables []string,
 		all = append(all, &Carried{
 			In:            in,
 			Key:           e.Key,
-			Keys:          NewGlobs([]string{e.Key}),
+			Keys:          query.NewGlobs([]string{e.Key}),
 			Value:         c.expression(at.Child("value"), e.Value, cel.StringType, variables),
 			OnlyIfPresent: e.OnlyIfPresent,
 			OnlyIfAbsent:  e.OnlyIfAbsent,
@@ -235,8 +236,9 @@ func (p *Policy) SyncedKeys() (rules []*Rule) {
 			keys = append(keys, api.SyncedPrefix+"*")
 		}
 		if keys != nil {
-			path := Path{{Name: "metadata"}, {Name: in}, {Kind: EachKey}}
-			rules = append(rules, &Rule{Policy: p, Path: path, Only: newKeyFilter(keys), OnlyAt: 2, When: Always, Pinned: true})
+			path := query.Path{{Name: "metadata"}, {Name: in}, {Kind: query.EachKey}}
+			only := query.NewKeyFilter(keys)
+			rules = append(rules, &Rule{Policy: p, Path: path, Only: only, OnlyAt: 2, When: Always, Pinned: true})
 		}
 	}
 	return rules

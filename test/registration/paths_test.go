@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"holdfast.dev/holdfast/mutate/policy"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
@@ -17,6 +15,7 @@ import (
 
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/pathcheck"
+	"holdfast.dev/holdfast/mutate/policy"
 	"holdfast.dev/holdfast/test/harness"
 )
 

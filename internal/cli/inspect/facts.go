@@ -19,6 +19,7 @@ import (
 	"holdfast.dev/holdfast/mutate"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 var autoscalerKind = schema.GroupKind{Group: autoscalingv1.GroupName, Kind: "HorizontalPodAutoscaler"}
@@ -29,7 +30,7 @@ type facts struct {
 	ctx         context.Context // the engine's interfaces take none
 	store       store.Store
 	engine      *mutate.Engine
-	projections map[schema.GroupKind]*policy.Projection
+	projections map[schema.GroupKind]*query.Projection
 	// written has what the previewed writes have made of some objects, and comes before the store.
 	written *store.Files
 	*cache

@@ -13,6 +13,7 @@ import (
 	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/mutate/labelsync/record"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // Result is what one source gives.
@@ -72,14 +73,14 @@ func Run(s *policy.Sync, source *rawjson.Value, find Finder) (result Result) {
 	return result
 }
 
-func evaluate[T ref.Val](e *policy.Expression, in inputs) (result T, err error) {
+func evaluate[T ref.Val](e *query.Expression, in inputs) (result T, err error) {
 	for _, l := range in.lookups {
 		if err := in.faults[l.Name]; err != nil && e.Reads(l.Name) != nil {
 			return result, fmt.Errorf("lookup %s: %w", l.Name, err)
 		}
 	}
 	decoded := map[string]any{}
-	result, _, err = policy.Evaluate[T](e, func(name string) any {
+	result, _, err = query.Evaluate[T](e, func(name string) any {
 		if decoded[name] == nil {
 			decoded[name] = e.Decode(name, in.objects[name])
 		}
@@ -114,8 +115,8 @@ func PausesOn(s *policy.Sync, l policy.Lookup) bool {
 }
 
 // Reads returns what all of a policy's expressions read of a variable.
-func Reads(s *policy.Sync, variable string) *policy.Projection {
-	read := &policy.Projection{}
+func Reads(s *policy.Sync, variable string) *query.Projection {
+	read := &query.Projection{}
 	read.Add(s.PausedWhen.Reads(variable))
 	for _, l := range s.Lookups {
 		read.Add(l.ObjectName.Reads(variable))

@@ -11,15 +11,16 @@ import (
 
 	"holdfast.dev/holdfast/internal/rawjson"
 	"holdfast.dev/holdfast/mutate/policy"
+	"holdfast.dev/holdfast/mutate/query"
 )
 
 // EachAt calls visit with every value at a path.
-func EachAt(path policy.Path, v *rawjson.Value, visit func(*rawjson.Value)) {
+func EachAt(path query.Path, v *rawjson.Value, visit func(*rawjson.Value)) {
 	switch {
 	case v.IsNull():
 	case len(path) == 0:
 		visit(v)
-	case path[0].Kind == policy.Member:
+	case path[0].Kind == query.Member:
 		EachAt(path[1:], v.Get(path[0].Name), visit)
 	default:
 		for i := range v.Children() {

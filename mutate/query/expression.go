@@ -1,4 +1,4 @@
-package policy
+package query
 
 import (
 	"errors"
@@ -35,7 +35,8 @@ type Expression struct {
 	reads   map[string]*Projection
 }
 
-func compileExpression(text string, want *cel.Type, variables ...string) (*Expression, error) {
+// Compile checks that text gives the wanted type from these variables.
+func Compile(text string, want *cel.Type, variables ...string) (*Expression, error) {
 	base, err := baseEnv()
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-package policy
+package query
 
 import (
 	"math/rand/v2"

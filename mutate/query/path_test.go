@@ -1,4 +1,4 @@
-package policy
+package query
 
 import (
 	"io/fs"

@@ -1,8 +1,8 @@
-package policy
+// Package query has the three ways in which a policy picks parts of an object: paths, globs and CEL.
+package query
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -86,17 +86,4 @@ func (p Path) LastLoop() int {
 		}
 	}
 	return -1
-}
-
-// checkProtectable refuses paths into what the API server manages itself.
-func (p Path) checkProtectable() error {
-	switch first := p[0].Name; {
-	case first == "apiVersion" || first == "kind" || first == "status":
-		return fmt.Errorf("%s belongs to the API server", first)
-	case first == "metadata" && (len(p) == 1 || !slices.Contains(UserMetadata, p[1].Name)):
-		return errors.New("metadata other than labels, annotations, finalizers and ownerReferences belongs to the API server")
-	case slices.ContainsFunc(p[:len(p)-1], func(s Step) bool { return s.Kind == EachEntry && len(s.Keys) == 0 }):
-		return errors.New("a list in the middle of a path needs the keys that match its entries, as in ports[name].nodePort")
-	}
-	return nil
 }

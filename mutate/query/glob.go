@@ -1,4 +1,4 @@
-package policy
+package query
 
 import (
 	"regexp"
@@ -18,7 +18,8 @@ type Globs struct {
 
 var wildcards = strings.NewReplacer(`\*`, `.*`, `\?`, `.`, `\\`, `\\`)
 
-func isGlob(pattern string) bool { return strings.ContainsAny(pattern, "*?") }
+// IsGlob reports whether a pattern has a wildcard.
+func IsGlob(pattern string) bool { return strings.ContainsAny(pattern, "*?") }
 
 // NewGlobs compiles patterns.
 func NewGlobs(patterns []string, more ...string) Globs {
@@ -26,12 +27,12 @@ func NewGlobs(patterns []string, more ...string) Globs {
 	var alternatives []string
 	for _, p := range slices.Concat(patterns, more) {
 		p = strings.ToValidUTF8(p, "\uFFFD")
-		if !isGlob(p) {
+		if !IsGlob(p) {
 			g.Literals = append(g.Literals, p)
 			continue
 		}
 		alternatives = append(alternatives, wildcards.Replace(regexp.QuoteMeta(p)))
-		if prefix := strings.TrimSuffix(p, "*"); !isGlob(prefix) {
+		if prefix := strings.TrimSuffix(p, "*"); !IsGlob(prefix) {
 			g.prefixes = append(g.prefixes, prefix)
 		} else {
 			parts := strings.Split(strings.ReplaceAll(p, "?", "*"), "*")
@@ -68,19 +69,20 @@ func (g Globs) Regexp() string {
 	return strings.Join(alternatives, "|")
 }
 
-// ownName at the start of a glob in `only` stands for the object's name.
-const ownName = "${name}"
+// OwnName at the start of a glob in `only` stands for the object's name.
+const OwnName = "${name}"
 
 // KeyFilter is a compiled `only`.
 type KeyFilter struct{ Whole, AfterName Globs }
 
-func newKeyFilter(patterns []string) *KeyFilter {
+// NewKeyFilter returns nil for no patterns.
+func NewKeyFilter(patterns []string) *KeyFilter {
 	if len(patterns) == 0 {
 		return nil
 	}
 	var whole, afterName []string
 	for _, p := range patterns {
-		if rest, ok := strings.CutPrefix(p, ownName); ok {
+		if rest, ok := strings.CutPrefix(p, OwnName); ok {
 			afterName = append(afterName, rest)
 		} else {
 			whole = append(whole, p)
