@@ -16,7 +16,8 @@ func apiServerSection(b *bench) {
 	bare, c := harness.Start(b, withAdmissionPolicies), harness.Start(b, withAdmissionPolicies)
 	small := serviceAccount(2, 0)
 	alike := b.medianWrites(lossless(b, bare, small, false, nil), lossless(b, c, small, false, nil))
-	server := c.Serve(b, harness.ServeOptions{})
+	// The same restore, over and over with a new stamp, is a loop.
+	server := c.Serve(b, harness.ServeOptions{Flags: []string{"--slow-loops=false"}})
 	b.introduceOperator(c)
 
 	b.say("## Writes that lose nothing\n\nMedian time of a write by one client, in interleaved turns of %d; every write changes an annotation and is stored. "+
@@ -27,6 +28,7 @@ func apiServerSection(b *bench) {
 	b.otherWrites(bare, c, server)
 	// The baselines come second, so that selecting them is not charged to the writes above.
 	b.restoringWrites(bare, c, server)
+	b.constantConditions(bare, c)
 }
 
 func (b *bench) losslessWrites(bare, c *harness.Cluster, server *harness.Server) {
@@ -62,23 +64,42 @@ func (b *bench) restoringWrites(bare, c *harness.Cluster, server *harness.Server
 	for _, s := range scenarios {
 		none := overwriter(b, bare, s.resource, s.install(b, bare, nil))
 		writers = append(writers, []*writer{none,
-			losing(b, c, s, exempt("policy")), losing(b, c, s, exempt("floor")), losing(b, c, s, exempt("stock")), losing(b, c, s, nil)})
+			losing(b, c, s, exempt("policy")), losing(b, c, s, exempt("floor")), losing(b, c, s, exempt("stock")), losing(b, c, s, nil),
+			losing(b, c, s, exempt("conditions"))})
 	}
 	floor := startFloor(b, c, map[string][]byte{"secrets": []byte(`[{"op":"add","path":"/secrets","value":` + secretRefs(2) + `}]`)})
 	register(b, c, "floor", floor.url+"/secrets")
+	register(b, c, "conditions", floor.url+"/secrets", `request.operation == "UPDATE" && request.kind.kind == "ServiceAccount" && !has(object.secrets)`, "false")
 	register(b, c, "stock", startBaseline(b, c, "stock").url+"/serviceaccounts")
 	c.Admin.ApplyYAML(b, "", admissionPolicy)
 
 	b.say("## A PUT that needs a restore\n\nAs above, but the manifest omits the secret refs. Each contender has its own namespace on one control plane, " +
-		"and every answer is checked for the refs. Only holdfast restores their owner too; with no webhook they are lost.")
-	b.table("Case", "No webhook", "MutatingAdmissionPolicy", "Floor", "Stock", "holdfast", "÷ policy", "÷ floor", "÷ stock", "Target", "Result")
+		"and every answer is checked for the refs. Only holdfast restores their owner too; with no webhook they are lost. " +
+		"Least is the floor behind two entries, as holdfast has for this kind, with the shortest conditions that work.")
+	b.table("Case", "No webhook", "MutatingAdmissionPolicy", "Floor", "Stock", "holdfast", "Least ÷ stock", "÷ policy", "÷ floor", "÷ stock", "Target", "Result")
 	for i, s := range scenarios {
 		took := b.medianWrites(writers[i]...)
 		b.row(s.name, duration(took[0]), duration(took[1]), duration(took[2]), duration(took[3]), duration(took[4]),
-			times(took[4]/took[1]), times(took[4]/took[2]), atMost(took[4]/took[3], limits[i]))
+			times(took[5]/took[3]), times(took[4]/took[1]), times(took[4]/took[2]), atMost(took[4]/took[3], limits[i]))
 	}
 	if reviewsOf(b, server) == 0 {
 		b.Errorf("holdfast counted no review, so the count of calls above shows nothing")
+	}
+}
+
+// constantConditions shows what no condition can save: the API server converts both objects for each entry.
+func (b *bench) constantConditions(bare, c *harness.Cluster) {
+	register(b, c, "one", "https://127.0.0.1:1", "false")
+	register(b, c, "two", "https://127.0.0.1:1", "false", "false")
+	b.say("## Entries whose condition is `false`\n\nAn overwrite that loses nothing, against no webhook.")
+	b.table("Case", "One entry", "Two entries", "holdfast")
+	for _, s := range []scenario{serviceAccount(2, 0), manyKeys(400), serviceAccount(1_000, 0)} {
+		if s.size > b.largest {
+			continue
+		}
+		took := b.medianWrites(lossless(b, bare, s, false, nil), lossless(b, c, s, false, exempt("one")),
+			lossless(b, c, s, false, exempt("two")), lossless(b, c, s, false, nil))
+		b.row(s.name, times(took[1]/took[0]), times(took[2]/took[0]), times(took[3]/took[0]))
 	}
 }
 

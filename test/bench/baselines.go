@@ -70,21 +70,29 @@ func newCaller(t harness.T, c *harness.Cluster) *http.Client {
 }
 
 // register has the API server send a webhook the writes in the namespaces of one contender.
-func register(t harness.T, c *harness.Cluster, contender, url string) (deregister func()) {
+// Given matchConditions, it makes an entry for each.
+func register(t harness.T, c *harness.Cluster, contender, url string, conditions ...string) (deregister func()) {
 	ca, err := os.ReadFile(filepath.Join(c.CertDir, "ca.crt"))
 	harness.Must(t, err)
-	configuration := c.Admin.ApplyYAML(t, "", fmt.Sprintf(`
+	manifest := fmt.Sprintf(`
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {name: %[1]s}
-webhooks:
-- name: %[1]s.example.com
+metadata: {name: %s}
+webhooks:`, contender)
+	for i := range max(len(conditions), 1) {
+		manifest += fmt.Sprintf(`
+- name: %[1]s-%[4]d.example.com
   admissionReviewVersions: [v1]
   sideEffects: None
   clientConfig: {url: %[2]q, caBundle: %[3]s}
   namespaceSelector: {matchLabels: {contender: %[1]s}}
-  rules: [{operations: [CREATE, UPDATE], apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], scope: Namespaced}]
-`, contender, url, base64.StdEncoding.EncodeToString(ca)))[0]
+  rules: [{operations: [CREATE, UPDATE], apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], scope: Namespaced}]`,
+			contender, url, base64.StdEncoding.EncodeToString(ca), i)
+		if conditions != nil {
+			manifest += fmt.Sprintf("\n  matchConditions: [{name: only, expression: %q}]", conditions[i])
+		}
+	}
+	configuration := c.Admin.ApplyYAML(t, "", manifest)[0]
 	c.AwaitWebhooks(t)
 	return func() {
 		harness.Must(t, client.IgnoreNotFound(c.Admin.Delete(context.Background(), configuration)))

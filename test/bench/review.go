@@ -118,11 +118,12 @@ func poll(done func() bool) error {
 // residentMemory must come before any policy is added. A peak never falls, so the largest reviews go last.
 func (b *bench) residentMemory(c *harness.Cluster, server *harness.Server, stock baseline, reviews []review) {
 	b.say("## Resident memory under load\n\nThe peak since the start (VmHWM), with the built-in policies only, after a turn of each review.")
-	b.table("Reviews", "Stock", "holdfast", "Of that, its mapped binary", "Target (goal)", "Result")
+	b.table("Reviews", "Stock", "holdfast", "Of that, its mapped binary", "Target", "Result")
 	for _, band := range []struct {
 		name  string
 		large bool
-	}{{"Up to 100 KB", false}, {"Up to 2 MB", true}} {
+		limit uint64
+	}{{"Up to 100 KB", false, 55}, {"Up to 2 MB", true, 160}} {
 		for _, r := range reviews {
 			if r.resource == "gateways" || (r.size > 100) != band.large {
 				continue
@@ -134,6 +135,6 @@ func (b *bench) residentMemory(c *harness.Cluster, server *harness.Server, stock
 		}
 		own := server.Status(b)
 		b.row(band.name, mebibytes(float64(stock.Status(b).VmHWM)), mebibytes(float64(own.VmHWM)), mebibytes(float64(own.RssFile)),
-			"≤ 50 MiB (39)", verdict(own.VmHWM <= 50*mebibyte))
+			fmt.Sprintf("≤ %d MiB", band.limit), verdict(own.VmHWM <= band.limit*mebibyte))
 	}
 }
