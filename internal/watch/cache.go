@@ -174,13 +174,17 @@ func (c *Cache) relist(ctx context.Context) error {
 
 // follow watches until the stream ends. An error means that it could not begin.
 func (c *Cache) follow(ctx context.Context) (mustList bool, err error) {
-	body, err := c.watch(ctx, *c.version.Load())
+	ctx, cancel := context.WithTimeout(ctx, watchLimit)
+	defer cancel()
+	from := c.version.Load()
+	body, err := c.watch(ctx, *from)
 	if err != nil {
 		tooNew := apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
 		return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || tooNew, err
 	}
 	defer func() { _ = body.Close() }()
 	c.setErr(nil)
+	began := time.Now()
 	ended := c.readEvents(body, func(event watch.EventType, object *labelsync.Object) {
 		if event != watch.Bookmark {
 			before, after := c.Get(object.Ref), c.admit(object)
@@ -194,7 +198,9 @@ func (c *Cache) follow(ctx context.Context) (mustList bool, err error) {
 		}
 		c.version.Store(new(object.ResourceVersion))
 	})
-	return errors.Is(ended, errCannotResume), nil
+	// Behind a proxy that ends every watch at once, only lists keep the cache current.
+	wasInVain := c.version.Load() == from && time.Since(began) < time.Second
+	return wasInVain || errors.Is(ended, errCannotResume), nil
 }
 
 // admit returns an object as the cache is to hold it, or nil if it is too large.

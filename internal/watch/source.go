@@ -33,8 +33,9 @@ import (
 const (
 	// pageSize bounds the API server's work for one request.
 	pageSize = 200
-	// watchLife, or up to twice that, ends a watch that has silently stalled.
+	// The API server ends a watch after watchLife, or up to twice that. One that lasts for watchLimit has stalled.
 	watchLife    = 5 * time.Minute
+	watchLimit   = 2*watchLife + time.Minute
 	metadataKind = "PartialObjectMetadata"
 )
 
@@ -195,7 +196,9 @@ func (s *Source) readEvents(body io.Reader, visit func(watch.EventType, *labelsy
 		Object jsontext.Value  `json:"object"`
 	}
 	for {
-		if err := json.UnmarshalDecode(decoder, &event); err != nil {
+		if err := json.UnmarshalDecode(decoder, &event); isGarbled(err) {
+			return errCannotResume
+		} else if err != nil {
 			return err
 		}
 		object, err := labelsync.Project(s.Projection, s.Kind, event.Object)
@@ -204,6 +207,12 @@ func (s *Source) readEvents(body io.Reader, visit func(watch.EventType, *labelsy
 		}
 		visit(event.Type, object)
 	}
+}
+
+// isGarbled tells a stream that would fail in the same place again from one that was cut.
+func isGarbled(err error) bool {
+	isOfJSON := errors.As(err, new(*jsontext.SyntacticError)) || errors.As(err, new(*json.SemanticError))
+	return isOfJSON && !errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // MissingRule is the error for a request that RBAC refused. It is the rule to add, as YAML.
