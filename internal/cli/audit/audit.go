@@ -164,8 +164,13 @@ func (r *Row) add(e *evidence, kinds policy.Kinds) {
 	later.Objects = nil
 	r.FindingStatus = findings.Add(earlier, later)
 	r.State = later.State
+	// A policy that keeps the field in one namespace may still only warn in another.
+	if later.State == api.FindingKept {
+		r.WouldKeep = cmp.Or(later.WouldKeep, earlier.WouldKeep)
+	}
 	// Once the cure is at work, what was lost before it is history.
-	if severity(earlier.State) > severity(later.State) && later.Policy != r.cureName() {
+	isCured := later.Policy == r.cureName() && r.WouldKeep == ""
+	if severity(earlier.State) > severity(later.State) && !isCured {
 		r.State = earlier.State
 	}
 	if earlier.State != "" && earlier.Meant == "" {
