@@ -14,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	certutil "k8s.io/client-go/util/cert"
 
@@ -67,10 +66,8 @@ func (e *exam) certManager(ctx context.Context, namespace, name, fix string) (se
 			RenewalTime metav1.Time        `json:"renewalTime"`
 		} `json:"status"`
 	}
-	object, err := e.live.Get(ctx, ref)
-	if object != nil && err == nil {
-		err = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &certificate)
-	}
+	object, err := e.live.Find(ctx, ref)
+	err = cmp.Or(err, object.Into(&certificate))
 	status := certificate.Status
 	expiry := day(status.NotAfter.Time)
 	switch ready := meta.FindStatusCondition(status.Conditions, "Ready"); {

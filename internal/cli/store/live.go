@@ -69,15 +69,6 @@ func (l *Live) Kinds() policy.Kinds { return l.kinds }
 // Namespace returns the one for objects that name none.
 func (l *Live) Namespace() string { return l.namespace }
 
-// Get returns nil if there is no such object, or no such kind.
-func (l *Live) Get(ctx context.Context, ref policy.Ref) (*object, error) {
-	served, ok := l.kinds[ref.Kind]
-	if !ok {
-		return nil, nil
-	}
-	return get(ctx, l.dynamic.Resource(served.Resource).Namespace(ref.Namespace), ref.Name)
-}
-
 func get(ctx context.Context, resource dynamic.ResourceInterface, name string) (*object, error) {
 	if name == "" {
 		return nil, nil
@@ -91,7 +82,11 @@ func get(ctx context.Context, resource dynamic.ResourceInterface, name string) (
 
 // Find implements Store.
 func (l *Live) Find(ctx context.Context, ref policy.Ref) (*untyped.Encoded, error) {
-	stored, err := l.Get(ctx, ref)
+	served, ok := l.kinds[ref.Kind]
+	if !ok {
+		return nil, nil
+	}
+	stored, err := get(ctx, l.dynamic.Resource(served.Resource).Namespace(ref.Namespace), ref.Name)
 	return untyped.Encode(stored), err
 }
 
