@@ -57,8 +57,9 @@ func (x *Index) Moved(target policy.Ref, stored, incoming *rawjson.Value) (field
 	differs := func(f Synced) bool {
 		return f.Of(stored) != nil && !rawjson.Equal(f.Of(stored), f.Of(incoming))
 	}
+	var r *Resolution
 	for _, action := range actions {
-		r := x.resolve(target, stored, nil, action)
+		r = x.resolve(target, stored, nil, action)
 		r.checkCycles(differs)
 		mayChange := r.State == Paused || r.State == Conflict
 		for _, f := range r.Fields {
@@ -73,10 +74,10 @@ func (x *Index) Moved(target policy.Ref, stored, incoming *rawjson.Value) (field
 		return fields
 	}
 	// The controller has its way with the labels by which it selects. If it is not known they stay:
-	// a stored value takes no object from its controller.
+	// a stored value takes no object from its controller. A label that already points to it stays too.
 	found, _ := x.Controllers.FindController(*controller)
-	set := record.Of(target.Kind, stored)
 	return slices.DeleteFunc(fields, func(f Synced) bool {
-		return controller.selectsBy(found, stored, set, f) || controller.selectsBy(found, incoming, set, f)
+		return r.selectionOf(controller, found, stored, f) == bySelector ||
+			r.selectionOf(controller, found, incoming, f) != notSelected
 	})
 }

@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"holdfast.dev/holdfast/internal/rawjson"
-	"holdfast.dev/holdfast/mutate/labelsync/record"
 	"holdfast.dev/holdfast/mutate/labelsync/selector"
 	"holdfast.dev/holdfast/mutate/policy"
 	"holdfast.dev/holdfast/mutate/query"
@@ -51,16 +50,31 @@ func controllerOf(target policy.Ref, object *rawjson.Value) *Controller {
 	return nil
 }
 
-// selectsBy reports whether the controller, which was found so, selects an object by a field.
-func (c *Controller) selectsBy(found *Object, object *rawjson.Value, set record.Record, f Synced) bool {
-	if f.In != policy.Labels {
-		return false
+// selection is how a controller finds an object by a label.
+type selection int
+
+const (
+	notSelected selection = iota
+	bySelector
+	// byPointer is a guess, for a controller that states no selector.
+	byPointer
+)
+
+// selectionOf tells how the controller, which was found so, selects a version of the target by a field.
+func (r *Resolution) selectionOf(c *Controller, found *Object, object *rawjson.Value, f Synced) selection {
+	value, fields := f.Of(object).Text(), selector.Fields
+	wasSet := r.record.Has(f.ID, value)
+	if wasSet && r.target.Kind != (schema.GroupKind{Kind: "Pod"}) {
+		fields = []string{selector.Usual} // the others mostly select Pods
 	}
-	if terms := selector.Terms(found.Value()); terms != nil {
-		return selector.Meets(terms, object, f.Key)
+	switch terms := selector.Terms(found.Value(), fields...); {
+	case f.In != policy.Labels:
+	case selector.Meets(terms, object, f.Key):
+		return bySelector
+	case terms == nil && !wasSet && selector.PointsTo(c.Ref, c.UID, f.Key, value):
+		return byPointer
 	}
-	value := f.Of(object).Text()
-	return selector.PointsTo(c.Ref, c.UID, f.Key, value) && !set.Has(f.ID, value)
+	return notSelected
 }
 
 // checkController keeps a Pending target as it is if its controller selects it by a label that would move, or may.
@@ -76,7 +90,7 @@ func (r *Resolution) checkController(controller *Controller, find func(Controlle
 		return
 	}
 	for _, f := range r.Fields {
-		if f.moves() && controller.selectsBy(found, r.object, r.record, f) {
+		if f.moves() && r.selectionOf(controller, found, r.object, f) != notSelected {
 			r.worsen(Conflict, fmt.Sprintf("its controller %s selects it by %s", controller, f.Key))
 			r.Controller = controller
 			return

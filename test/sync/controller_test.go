@@ -114,6 +114,26 @@ func TestASelectedLabelNeverMoves(t *testing.T) {
 		s.counted(policy, counts{InSync: 1, Conflict: 3}, "its controller Widget")
 		s.untouched(pointing...)
 	})
+	run(t, "a selector for Pods holds no label that holdfast gave another kind", func(s scene) {
+		controller := s.apply("{apiVersion: example.com/v1, kind: Widget, metadata: {name: app}, " +
+			"status: {selector: team=red}}")[0]
+		s.label(s.namespace(), "team", "red")
+		s.policy("p", strings.Replace(namespaceToPods, "{kind: Pod}", "{group: example.com, kind: Gadget}", 1))
+		target := s.gadget("name: a")
+		owner := metav1.NewControllerRef(controller, controller.GroupVersionKind())
+		target.SetOwnerReferences([]metav1.OwnerReference{*owner})
+		fleet.Create(s, admin, target)
+		s.await(target, labels{"team": "red"})
+		s.label(s.namespace(), "team", "blue")
+		s.await(target, labels{"team": "blue"})
+	})
+	run(t, "a synced label that points to the controller is held", func(s scene) {
+		const key = "widgets.example.com/cluster"
+		pod := s.pod(s.create("Widget", "name: db", ""), key+": db")
+		s.label(s.namespace(), key, "db")
+		s.counted(s.policy("p", strings.Replace(namespaceToPods, "{key: team}", "{key: "+key+"}", 1)), counts{InSync: 1})
+		s.held(pod, key)
+	})
 	run(t, "another label moves", func(s scene) {
 		controller := s.controller("apps/v1", "ReplicaSet", "{matchLabels: {app: a}}", fraud)
 		old := s.pod(controller, fraud)

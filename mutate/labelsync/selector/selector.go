@@ -23,9 +23,9 @@ const Usual = "spec.selector"
 // Fields are all the places where controllers do. Those in status serve the scale subresource.
 var Fields = []string{Usual, "spec.labelSelector", "spec.podSelector", "status.selector", "status.labelSelector"}
 
-// Terms returns those of all the selectors that a controller states.
-func Terms(controller *rawjson.Value) (terms labels.Requirements) {
-	for _, field := range Fields {
+// Terms returns those of the selectors that a controller states in these fields.
+func Terms(controller *rawjson.Value, fields ...string) (terms labels.Requirements) {
+	for _, field := range fields {
 		if raw := controller.Get(strings.Split(field, ".")...); !raw.IsNull() {
 			stated, _ := parse(raw).Requirements()
 			terms = append(terms, stated...)
