@@ -24,9 +24,11 @@ const (
 	maxUnsized = 4 << 20
 	// smallBody is what a review may take without waiting for memory: about what its connection takes anyway.
 	smallBody = 128 << 10
-	// maxInFlight bounds the large reviews that are in memory at once. A larger one is there alone.
-	// More would only wait for a worker.
+	// maxInFlight bounds the large reviews that are in memory at once. More would only wait for a worker.
 	maxInFlight = 8 << 20
+	// maxShare is the most that one review counts for, so that a slow sender leaves room for others.
+	// Reviews that are larger still take turns.
+	maxShare = maxInFlight / 2
 	// maxWorkers bounds the large reviews that are worked on at once. One of tiny keys takes 20 times its size.
 	maxWorkers = 2
 	// maxName bounds a name in a log line, a metric or an event. In a forged review it can be of any length.
@@ -54,23 +56,33 @@ var (
 func clip(name string) string { return strings.ToValidUTF8(name[:min(len(name), maxName)], "") }
 
 // budget bounds the memory of one caller's large reviews.
-type budget struct{ bytes, workers *semaphore.Weighted }
+type budget struct{ turn, bytes, workers *semaphore.Weighted }
 
 func newBudget() budget {
-	return budget{bytes: semaphore.NewWeighted(maxInFlight), workers: semaphore.NewWeighted(maxWorkers)}
+	return budget{
+		turn:    semaphore.NewWeighted(1),
+		bytes:   semaphore.NewWeighted(maxInFlight),
+		workers: semaphore.NewWeighted(maxWorkers),
+	}
+}
+
+// share is a part of a budget.
+type share struct {
+	of     *semaphore.Weighted
+	amount int64
 }
 
 // body is a request's body, and what it has taken from a budget.
 type body struct {
 	// bytes are valid until release.
-	bytes                    []byte
-	buffer                   *[]byte
-	budget                   budget
-	takenBytes, takenWorkers int64
+	bytes  []byte
+	buffer *[]byte
+	budget budget
+	shares []share
 }
 
 // read takes a worker only once the body has arrived, so that slow senders cannot hold them all.
-func (b *body) read(rw http.ResponseWriter, request *http.Request) (err error) {
+func (b *body) read(rw http.ResponseWriter, request *http.Request) error {
 	size := request.ContentLength
 	isSized := size >= 0
 	if !isSized {
@@ -79,8 +91,13 @@ func (b *body) read(rw http.ResponseWriter, request *http.Request) (err error) {
 	if size > maxBody {
 		return errTooLarge
 	}
+	if size > maxShare {
+		if err := b.take(request.Context(), b.budget.turn, 1); err != nil {
+			return err
+		}
+	}
 	if size > smallBody {
-		if b.takenBytes, err = take(request.Context(), b.budget.bytes, min(size, maxInFlight)); err != nil {
+		if err := b.take(request.Context(), b.budget.bytes, min(size, maxShare)); err != nil {
 			return err
 		}
 	}
@@ -99,17 +116,17 @@ func (b *body) read(rw http.ResponseWriter, request *http.Request) (err error) {
 	if size <= smallBody {
 		return nil
 	}
-	b.takenWorkers, err = take(request.Context(), b.budget.workers, 1)
-	return err
+	return b.take(request.Context(), b.budget.workers, 1)
 }
 
-func take(ctx context.Context, from *semaphore.Weighted, amount int64) (taken int64, err error) {
+func (b *body) take(ctx context.Context, from *semaphore.Weighted, amount int64) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	if from.Acquire(ctx, amount) != nil {
-		return 0, errBusy
+		return errBusy
 	}
-	return amount, nil
+	b.shares = append(b.shares, share{of: from, amount: amount})
+	return nil
 }
 
 // release is due whether or not read succeeded. A second call does nothing.
@@ -117,9 +134,8 @@ func (b *body) release() {
 	if b.buffer != nil {
 		putBuffer(b.buffer)
 	}
-	if b.takenBytes > 0 {
-		b.budget.workers.Release(b.takenWorkers)
-		b.budget.bytes.Release(b.takenBytes)
+	for _, taken := range b.shares {
+		taken.of.Release(taken.amount)
 	}
 	*b = body{}
 }
