@@ -107,7 +107,7 @@ func (o *Outcome) Message() string {
 		advice = "the object is create-only: to change it, use kubectl edit, or drop that annotation from the manifest"
 	}
 	if o.Verdict == WouldKeep || o.Verdict == WouldSet {
-		advice = "the policy only warns. Under Restore: " + advice
+		advice = "the policy only warns. Once it is enforced: " + advice
 	}
 	return "holdfast " + string(o.Verdict) + " " + o.Subject + " (" + owner + ", policy " + o.Policy + "); " + advice
 }
