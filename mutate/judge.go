@@ -78,8 +78,7 @@ func (d *decision) whyNoFight(rule *policy.Rule, field *restore.Field, owned own
 	if !d.conditions.Holds(rule, field) {
 		return ifIsFalse
 	}
-	// A count that the writer has not fought for is a new wish. Omitting it asks for 1.
-	if rule.If.Reads(policy.VarAutoscaled) != nil && field.Incoming != nil && field.Incoming.Raw != "1" {
+	if rule.If.Reads(policy.VarAutoscaled) != nil {
 		d.counts = append(d.counts, field)
 	}
 	loss := d.lossOf(field, owned)

@@ -1,6 +1,7 @@
 package mutate
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -26,6 +27,8 @@ type Observation struct {
 // Loss is one of those fields.
 type Loss struct {
 	ID restore.FieldID
+	// ChangeID is set for a replica count, of which each that a writer asks for is a fight of its own.
+	ChangeID restore.FieldID
 	// Field is its path, as a policy would give it.
 	Field string
 	// Owner is its manager, and OwnerTime when that last wrote, in RFC 3339; or "".
@@ -195,7 +198,7 @@ func (d *decision) lossOf(field *restore.Field, owned ownership.Ownership) Loss 
 	loss := Loss{ID: field.ID(), Field: field.String(), Changed: field.Incoming != nil}
 	loss.Stored = d.tree.Managers().Fingerprint(field.Top())
 	if slices.Contains(d.counts, field) {
-		loss.ID = field.ChangeID()
+		loss.ChangeID = field.ChangeID(cmp.Or(field.Incoming.Canonical(), "1")) // omitting a count asks for 1
 	}
 	if owned.Entry != nil {
 		loss.BySubresource = owned.Entry.Subresource != ""

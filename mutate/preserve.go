@@ -36,7 +36,7 @@ type decision struct {
 	exempted bool
 	// fought are kept to end a fight. contested would be, if they had been put back often enough.
 	fought, contested []*restore.Field
-	// counts are replica counts, of which each that a writer asks for is a fight of its own.
+	// counts are the replica counts whose loss has a ChangeID.
 	counts     []*restore.Field
 	size       restore.SizeBudget
 	conditions coverage.Conditions

@@ -58,12 +58,18 @@ func NewSighting(request *mutate.Request, loss mutate.Loss) *Sighting {
 	}
 }
 
+// subject is what a fight is over: the field, or one value for it.
+func (s *Sighting) subject() []byte {
+	id := cmp.Or(s.ChangeID, s.ID)
+	return id[:]
+}
+
 // RefOf names the Finding that a sighting counts towards. A Namespace's is in that namespace, so that whoever may
 // write one Namespace starts no fight over the others.
 func RefOf(s *Sighting, ownNamespace string) policy.Ref {
 	key := strconv.AppendQuote(make([]byte, 0, 256), s.User)
 	key = strconv.AppendQuote(append(key, ' '), s.Object.Kind.String())
-	sum := sha256.Sum256(hex.AppendEncode(append(key, ' '), s.ID[:]))
+	sum := sha256.Sum256(hex.AppendEncode(append(key, ' '), s.subject()))
 	kind := strings.ToLower(s.Object.Kind.Kind)
 	name := kind[:min(len(kind), 40)] + "-" + hex.EncodeToString(sum[:8])
 	return policy.Ref{Kind: Kind, Namespace: cmp.Or(s.Object.ScopeNamespace(), ownNamespace), Name: name}
@@ -80,7 +86,7 @@ type Counter struct {
 func NewCounter() *Counter { return &Counter{seed: maphash.MakeSeed(), recent: lru.New(maxRemembered)} }
 
 func (c *Counter) hash(s *Sighting) (key, version uint64) {
-	key = maphash.Comparable(c.seed, [3]string{s.ObjectUID, s.User, string(s.ID[:])})
+	key = maphash.Comparable(c.seed, [3]string{s.ObjectUID, s.User, string(s.subject())})
 	return key, maphash.String(c.seed, s.ResourceVersion)
 }
 

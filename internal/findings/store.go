@@ -24,6 +24,7 @@ import (
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/cluster"
 	"holdfast.dev/holdfast/internal/watch"
+	"holdfast.dev/holdfast/mutate"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
 	"holdfast.dev/holdfast/mutate/query"
@@ -226,12 +227,23 @@ func (s *Store) forget(ref policy.Ref) {
 	}
 }
 
+// refOf prefers a fight that has been ended over the field as a whole to one over a value. The lock must be held.
+func (s *Store) refOf(sighting *Sighting) policy.Ref {
+	if sighting.ChangeID != (mutate.FieldID{}) {
+		anyValue := *sighting
+		anyValue.ChangeID = mutate.FieldID{}
+		if ref := RefOf(&anyValue, s.OwnNamespace); s.entries[ref].status().EndedFight {
+			return ref
+		}
+	}
+	return RefOf(sighting, s.OwnNamespace)
+}
+
 // IsFight reports whether a loss, not yet recorded, belongs to a fight.
 func (s *Store) IsFight(sighting *Sighting) bool {
-	ref := RefOf(sighting, s.OwnNamespace)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.counter.IsFight(sighting, s.entries[ref].status())
+	return s.counter.IsFight(sighting, s.entries[s.refOf(sighting)].status())
 }
 
 // Record counts a sighting. It returns the Finding, and whether this sighting is the one that ended a fight.
@@ -240,9 +252,9 @@ func (s *Store) Record(sighting *Sighting) (ref policy.Ref, endsFight bool) {
 	if finding == nil {
 		return ref, false
 	}
-	ref = RefOf(sighting, s.OwnNamespace)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	ref = s.refOf(sighting)
 	if s.entries[ref] == nil && !s.hasRoom(ref.Namespace, finding.Status) {
 		s.dropped.Inc()
 		return ref, false

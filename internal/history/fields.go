@@ -68,9 +68,11 @@ func (h *History) SetterOf(objectUID string, field mutate.FieldID) ownership.Set
 
 // learnSetter shares a field only once it is set again, as in a fight. Another replica may be seeing the removals.
 func (h *History) learnSetter(request *mutate.Request, field mutate.FieldID, setter ownership.Setter) {
-	seen, version := h.historyOf(request.ObjectUID, field), maphash.String(h.seed, request.ResourceVersion)
+	seen := h.historyOf(request.ObjectUID, field)
+	version := maphash.String(h.seed, request.ResourceVersion)
 	isAgain := seen.setOn != 0 && seen.setOn != version
-	seen.setter, seen.setOn = setter, version
+	seen.setter = setter
+	seen.setOn = version
 	seen.isSetSinceLoss = seen.isSetSinceLoss || seen.loser != maphash.String(h.seed, request.User)
 	h.fields.Add(h.fieldKey(request.ObjectUID, field), seen)
 
@@ -82,17 +84,24 @@ func (h *History) learnSetter(request *mutate.Request, field mutate.FieldID, set
 
 // afterLoss returns a field's history with one more loss in it.
 func (h *History) afterLoss(request *mutate.Request, loss mutate.Loss) fieldHistory {
-	last, version := h.historyOf(request.ObjectUID, loss.ID), maphash.String(h.seed, request.ResourceVersion)
+	last := h.historyOf(request.ObjectUID, loss.ID)
+	version := maphash.String(h.seed, request.ResourceVersion)
 	if last.lostFrom == version {
 		return last
 	}
 	next := fieldHistory{
-		setter: last.setter, setOn: last.setOn, isSuspect: last.isSuspect,
-		lostFrom: version, loser: maphash.String(h.seed, request.User), stored: loss.Stored, ownerTime: loss.OwnerTime,
+		setter:    last.setter,
+		setOn:     last.setOn,
+		isSuspect: last.isSuspect,
+		lostFrom:  version,
+		loser:     maphash.String(h.seed, request.User),
+		stored:    loss.Stored,
+		ownerTime: loss.OwnerTime,
 	}
 
 	// Removing the field and putting it back each raise a generation that counts it. A write to scale leaves no time.
-	isCounted, changes := loss.Stored.Generation > 0, loss.Stored.Generation-last.stored.Generation
+	isCounted := loss.Stored.Generation > 0
+	changes := loss.Stored.Generation - last.stored.Generation
 	hasNoTime := loss.OwnerTime == ""
 	switch {
 	case last.isSetSinceLoss:
@@ -103,10 +112,11 @@ func (h *History) afterLoss(request *mutate.Request, loss mutate.Loss) fieldHist
 	case loss.Stored.Content == last.stored.Content: // what was stored meanwhile has been undone
 		next.wasPutBack = true
 	case !loss.BySubresource && h.sharedSetters.get(setterKey(request.ObjectUID, loss.ID)) == nil:
-		// Some replica is sent each put-back, and in a fight it soon shares the field.
+		// No put-back: some replica would have been sent it, and in a fight would soon have shared the setter.
 	case hasNoTime || loss.OwnerTime > last.ownerTime:
-		// The owner wrote something. A fight goes on like that, and a retry does not.
-		next.wasPutBack, next.isSuspect = last.isSuspect, true
+		// The owner wrote something, though perhaps not this field. Once may be a retry, so only a repeat counts.
+		next.wasPutBack = last.isSuspect
+		next.isSuspect = true
 	}
 	return next
 }

@@ -76,9 +76,9 @@ func (f *Field) ID() FieldID {
 }
 
 // ChangeID is like ID, but differs for each value that a write gives the field.
-func (f *Field) ChangeID() FieldID {
+func (f *Field) ChangeID(value string) FieldID {
 	id := f.ID()
-	sum := sha256.Sum256(append(id[:], f.Incoming.Canonical()...))
+	sum := sha256.Sum256(append(id[:], value...))
 	return FieldID(sum[:])
 }
 
