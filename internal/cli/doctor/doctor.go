@@ -181,6 +181,7 @@ func (e *exam) unreadable(what string, err error) bool {
 
 const (
 	configuration = "the MutatingWebhookConfiguration " + api.Name
+	enforceLabel  = api.ModeKey + "=" + api.ModeEnforce
 	// switchOff needs no running server, and removing the annotation undoes it.
 	switchOff = "kubectl patch mutatingwebhookconfiguration " + api.Name +
 		` --type merge -p '{"metadata": {"annotations": {"` + api.DisabledKey + `": "true"}}, "webhooks": null}'`
@@ -205,7 +206,7 @@ func (e *exam) registration(context.Context) {
 	case store.Active:
 		e.report(OK, "the API server sends writes to %s", e.address)
 		if settings.WarnOnly {
-			e.report(Warn, "holdfast only warns: it keeps and syncs nothing").
+			e.report(Warn, "holdfast only warns, except in namespaces labelled %s", enforceLabel).
 				advise("when its warnings look right, set warnOnly=false in the chart, or drop --warn-only")
 		}
 		if len(settings.Namespaces) > 0 {

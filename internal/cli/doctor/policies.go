@@ -14,6 +14,7 @@ import (
 	"holdfast.dev/holdfast/internal/history"
 	"holdfast.dev/holdfast/internal/registration"
 	"holdfast.dev/holdfast/mutate/labelsync"
+	"holdfast.dev/holdfast/mutate/ownership"
 )
 
 const addRule = "add the rule to the chart's rbac.syncRules, " +
@@ -84,7 +85,7 @@ type need struct {
 	policy string
 }
 
-func (e *exam) needs() []need {
+func (e *exam) needs(ctx context.Context) []need {
 	needs := []need{
 		{
 			resource: "mutatingwebhookconfigurations.admissionregistration.k8s.io",
@@ -107,13 +108,24 @@ func (e *exam) needs() []need {
 		{resource: "leases.coordination.k8s.io", verbs: "get update", namespace: e.namespace, name: api.Name},
 	}
 	kinds := e.live.Kinds()
+	strictest := e.strictestMode(ctx)
 	for _, p := range e.setup.Engine.Policies() {
 		for _, n := range labelsync.Needs(p, kinds) {
-			verbs := strings.Join(n.Verbs(e.setup.Engine.Action(p)), " ")
+			verbs := strings.Join(n.Verbs(e.setup.Engine.ActionIn(p, strictest)), " ")
 			needs = append(needs, need{resource: kinds[n.Kind].Resource.GroupResource().String(), verbs: verbs, policy: p.Name})
 		}
 	}
 	return needs
+}
+
+// strictestMode returns the labels of a namespace that is enforced, or nil. One is enough for sync to patch.
+func (e *exam) strictestMode(ctx context.Context) map[string]string {
+	options := metav1.ListOptions{LabelSelector: enforceLabel, Limit: 1}
+	enforced, err := e.live.Clients.CoreV1().Namespaces().List(ctx, options)
+	if e.unreadable("the namespaces", err) || len(enforced.Items) == 0 {
+		return nil
+	}
+	return enforced.Items[0].Labels
 }
 
 // permissions asks the authorizer, which also finds what the server has had no occasion to miss yet.
@@ -123,12 +135,12 @@ func (e *exam) permissions(ctx context.Context) {
 		e.report(Skip, "no server has said yet which user it runs as")
 		return
 	}
-	if !strings.HasPrefix(user, serviceAccountPrefix) {
+	if _, account := ownership.SplitAccount(user); account == "" {
 		e.report(Skip, "holdfast runs as %s, whose groups are not known", user)
 		return
 	}
 	missing := map[string]bool{}
-	for _, n := range e.needs() {
+	for _, n := range e.needs(ctx) {
 		rule, err := e.lacking(ctx, user, n)
 		if apierrors.IsForbidden(err) {
 			e.report(Skip, "you may not create SubjectAccessReviews")
@@ -153,11 +165,9 @@ func (e *exam) permissions(ctx context.Context) {
 	}
 }
 
-const serviceAccountPrefix = "system:serviceaccount:"
-
 // lacking returns the RBAC rule that a service account lacks for a need, or "".
 func (e *exam) lacking(ctx context.Context, account string, n need) (rule string, err error) {
-	namespace, _, _ := strings.Cut(strings.TrimPrefix(account, serviceAccountPrefix), ":")
+	namespace, _ := ownership.SplitAccount(account)
 	resource, group, _ := strings.Cut(n.resource, ".")
 	request := &authorizationv1.ResourceAttributes{Group: group, Namespace: n.namespace, Name: n.name}
 	request.Resource, request.Subresource, _ = strings.Cut(resource, "/")

@@ -136,7 +136,7 @@ func (e *exam) replicas(ctx context.Context) {
 		age := e.now.Sub(lease.Spec.RenewTime.Time).Round(time.Second)
 		e.report(Fail, "%s was last renewed %s ago, so %s", what, age, stalled).forNow().advise(e.seeLogs)
 	default:
-		e.report(OK, "%s leads", *lease.Spec.HolderIdentity)
+		e.report(OK, "%s leads", strings.Replace(*lease.Spec.HolderIdentity, "_:", ":", 1))
 	}
 }
 
