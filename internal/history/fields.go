@@ -103,8 +103,10 @@ func (h *History) afterLoss(request *mutate.Request, loss mutate.Loss) fieldHist
 	isCounted := loss.Stored.Generation > 0
 	changes := loss.Stored.Generation - last.stored.Generation
 	hasNoTime := loss.OwnerTime == ""
+	// Two programs that change each other's value: one's loss is the other's put-back.
+	wasChangedByOther := last.lostFrom != 0 && last.setOn == last.lostFrom && last.loser != next.loser
 	switch {
-	case last.isSetSinceLoss:
+	case last.isSetSinceLoss, wasChangedByOther:
 		next.wasPutBack = true
 	case last.lostFrom == 0, isCounted && changes < 2:
 	case isCounted && (changes == 2 || hasNoTime):

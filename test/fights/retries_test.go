@@ -81,6 +81,7 @@ func TestWhatCountsAsAPutBack(t *testing.T) {
 		"one through status":                       putBackThroughStatus,
 		"one through status, among other changes":  putBackAmongChanges,
 		"each replica count is a fight of its own": newCountLands,
+		"one of a count, among other changes":      countPutBackAmongChanges,
 		"none without managedFields":               noneWithoutManagedFields,
 	})
 }
@@ -147,6 +148,18 @@ func newCountLands(t *testing.T) {
 	}
 	if got := f.setReplicas(2); got != 3 {
 		t.Errorf("the first fight is forgotten: there are %d replicas", got)
+	}
+}
+
+// The count comes back by a write to the Deployment itself, not to scale, and the spec differs in each round.
+func countPutBackAmongChanges(t *testing.T) {
+	f, _ := newScaledFight(t)
+	for round, want := range []int64{2, 2, 4} {
+		if got := f.setReplicas(2); got != want {
+			t.Fatalf("write %d left %d replicas, want %d", round+1, got, want)
+		}
+		fleet.Patch(t, admin, f.object.DeepCopy(), fmt.Sprintf(`{"spec": {"minReadySeconds": %d}}`, round+1))
+		harness.Must(t, f.labeller.Patch(t.Context(), f.object.DeepCopy(), mergePatch(`{"spec": {"replicas": 4}}`)))
 	}
 }
 
