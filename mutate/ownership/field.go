@@ -115,20 +115,24 @@ func (w *Writer) byManagers(field *restore.Field) (o Ownership) {
 	var own, others, doubtful int
 	for entry := range owners(field) {
 		isWriter := w.Is(entry)
+		isToldApart := w.known || entry.SendsName()
 		sawWriter := false
-		if isWriter {
+		if isWriter || !isToldApart {
 			setter := w.facts.SetterOf(w.ObjectUID, field.ID())
 			seen := setter.Manager == entry.Manager && !managedfields.IsDeploymentTool(entry.Manager)
 			sawWriter = seen && setter.User == w.User
-			isWriter = !seen || sawWriter
-			o.ByNameOnly = !seen
+			isToldApart = isToldApart || (seen && !sawWriter)
+			if isWriter {
+				isWriter = !seen || sawWriter
+				o.ByNameOnly = !seen
+			}
 		}
 		// Unrelated operators each put an entry on these lists, often under one default name.
 		isSharedList := isIn(field, "finalizers") || isIn(field, "ownerReferences")
 		switch {
 		case managedfields.IsPlaceholder(entry.Manager),
 			isWriter && !sawWriter && isSharedList && managedfields.IsDefaultName(entry.Manager),
-			!isWriter && !w.known && !entry.SendsName():
+			!isWriter && !isToldApart:
 			doubtful++
 		case isWriter:
 			own++

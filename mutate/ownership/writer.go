@@ -128,12 +128,24 @@ func (w *Writer) IsAuthor() bool {
 		return false
 	}
 	return slices.ContainsFunc(w.Tree.Managers().StoredEntries, func(entry managedfields.Entry) bool {
-		if entry.Subresource != "" || !w.Is(&entry) {
+		if entry.Subresource != "" || !(w.Is(&entry) || w.isNamedAfter(&entry)) {
 			return false
 		}
 		return hasOtherThan(entry.Fields, "f:status", "f:metadata") ||
 			hasOtherThan(entry.Fields.Get("f:metadata"), "f:finalizers")
 	})
+}
+
+// isNamedAfter is the only clue to an operator that ran before the install, holds no Lease and only removes:
+//
+//	user system:serviceaccount:ops:shop-web-operator   is taken to write as web-operator
+func (w *Writer) isNamedAfter(entry *managedfields.Entry) bool {
+	if w.known || entry.SendsName() || entry.IsDeploymentTool() || managedfields.IsDefaultName(entry.Manager) {
+		return false
+	}
+	_, account := SplitAccount(w.User)
+	// One word, such as controller, is in many accounts' names.
+	return account == entry.Manager || (strings.Contains(entry.Manager, "-") && strings.Contains(account, entry.Manager))
 }
 
 // isDeploymentTool reports whether the writer deploys manifests.

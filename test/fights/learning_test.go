@@ -20,6 +20,7 @@ import (
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/test/fleet"
 	"holdfast.dev/holdfast/test/harness"
 )
@@ -36,13 +37,16 @@ func (f *fight) holdLease() (renew func()) {
 }
 
 func TestOperatorThatRanBeforeTheInstall(t *testing.T) {
-	f := newFight(t, configMap).begin()
+	f := newFight(t, configMap)
+	f.operator = newProgram(t, f.namespace, "operator", "manager")
+	f.begin()
 	renew := f.holdLease()
 	front := newFront(t)
 	server := front.serve(t)
 
-	// It only ever removes, which shows no name, so the label may be its own.
+	// It only ever removes, which shows no name, so it may be no author. Its fight is reported all the same.
 	f.goesOn()
+	f.awaitFinding(func(status api.FindingStatus) bool { return status.State == api.FindingFighting })
 	harness.Eventually(t, func() error {
 		renew()
 		if !isKnown(t, f.operator.user) {
@@ -50,7 +54,8 @@ func TestOperatorThatRanBeforeTheInstall(t *testing.T) {
 		}
 		return nil
 	})
-	f.ends()
+	f.wantKept(f.operator.Client)
+	f.awaitEnded()
 
 	t.Run("then learning costs nothing", func(t *testing.T) {
 		f.awaitEvent("FightEnded")
@@ -74,6 +79,39 @@ func TestOperatorThatRanBeforeTheInstall(t *testing.T) {
 			t.Errorf("at rest, holdfast asked to %s %s", request.Verb, request.RequestURI)
 		}
 	})
+}
+
+func TestOperatorWithNoLeaseThatRanBeforeTheInstall(t *testing.T) {
+	cases := []struct {
+		account, manager string
+		ends             bool
+	}{
+		{account: "wiper", manager: "wiper", ends: true},
+		{account: "shop-web-operator", manager: "web-operator", ends: true},
+		{account: "csi-controller", manager: "controller"},
+		{account: "manager", manager: "manager"},
+		{account: "helm", manager: "helm"},
+	}
+	var fights []*fight
+	for _, c := range cases {
+		f := newFight(t, configMap)
+		f.operator = newProgram(t, f.namespace, c.account, c.manager)
+		fights = append(fights, f.begin())
+	}
+	serve(t)
+	for i, c := range cases {
+		t.Run(c.account, func(t *testing.T) {
+			f := fights[i]
+			f.T = t
+			f.loses(1) // nobody saw who set the label
+			if c.ends {
+				f.ends()
+				return
+			}
+			f.goesOn()
+			f.awaitFinding(func(status api.FindingStatus) bool { return status.State == api.FindingFighting })
+		})
+	}
 }
 
 // ownRequests returns holdfast's, but for its election, and for the discovery that follows a start.
