@@ -128,7 +128,8 @@ func (w *Writer) IsAuthor() bool {
 		return false
 	}
 	return slices.ContainsFunc(w.Tree.Managers().StoredEntries, func(entry managedfields.Entry) bool {
-		if entry.Subresource != "" || !(w.Is(&entry) || w.isNamedAfter(&entry)) {
+		isOwn := w.Is(&entry) || w.isNamedAfter(&entry)
+		if entry.Subresource != "" || !isOwn {
 			return false
 		}
 		return hasOtherThan(entry.Fields, "f:status", "f:metadata") ||
