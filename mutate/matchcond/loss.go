@@ -117,7 +117,7 @@ func (t loss) from(i int, stored, incoming string) (changed, lost string) {
 	// so they cost nothing on a write that loses nothing.
 	var noList []string
 	for ; i < len(t.Path) && t.Path[i].Kind == query.Member; i++ {
-		if !t.typed && i > 0 && (t.Path[0].Name != "metadata" || i > 2) {
+		if !t.typed && mayBeList(t.Path[:i]) {
 			unwrap := ".orValue(dyn(0))"
 			if i == start {
 				unwrap = ""
@@ -153,6 +153,17 @@ func (t loss) from(i int, stored, incoming string) (changed, lost string) {
 	}
 	isNull := t.mistyped("type(" + value + ") == null_type")
 	return changed, expr.And(lost, expr.Not(isNull), expr.And(noList...))
+}
+
+// mayBeList is false for the paths that lead to a map in every object.
+func mayBeList(p query.Path) bool {
+	switch {
+	case len(p) == 0:
+		return false
+	case p[0].Name != "metadata" || len(p) > 2:
+		return true
+	}
+	return len(p) == 2 && p[1].Name != policy.Labels && p[1].Name != policy.Annotations
 }
 
 // mistyped returns a test for a value of an unexpected type, where there can be one.

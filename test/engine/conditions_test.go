@@ -84,6 +84,25 @@ func TestAStoredNullIsNothingToLose(t *testing.T) {
 	}
 }
 
+// An error in a condition that fails closed would refuse the write.
+func TestAPathThatMistakesMetadataRaisesNoError(t *testing.T) {
+	full := &unstructured.Unstructured{Object: object{"metadata": object{
+		"name": "w", "labels": object{"a": "b"}, "annotations": object{"a": "b"},
+		"finalizers": []any{"a/b"}, "ownerReferences": []any{object{"uid": "1", "name": "n"}},
+	}}}
+	request := mutate.Request{Kind: widget, Namespace: "apps", Name: "w", User: robot}
+	for _, member := range policy.UserMetadata {
+		var fields []api.Field
+		for _, rest := range []string{".a", `["a/b"]`, ".*", "[]", "[uid].name", ".a.b", ".*.a", ".a[]"} {
+			fields = append(fields, api.Field{Path: "metadata." + member + rest})
+		}
+		e := engineFor(t, api.PreservePolicySpec{Fields: fields})
+		if compileHooks(t, matchcond.Webhooks(e.Set, matchcond.Cluster{Kinds: kinds})).call(t, request, full, full) {
+			t.Errorf("%s: an unchanged object is sent", member)
+		}
+	}
+}
+
 func TestTheThirdListIsComparedWhole(t *testing.T) {
 	fields := []api.Field{{Path: "spec.zones[name].rules[id].ports[port].weight"}}
 	hooks := compileHooks(t, matchcond.Webhooks(engineFor(t, api.PreservePolicySpec{Fields: fields}).Set, matchcond.Cluster{Kinds: kinds}))
