@@ -59,8 +59,17 @@ func celShrinks(r *policy.Rule, kind schema.GroupKind) string {
 	for _, step := range r.Path[:len(r.Path)-1] {
 		names = append(names, step.Name)
 	}
-	size := func(object string) string { return "size(" + expr.Select(object, names...) + ".orValue([]))" }
-	return size("object") + " < " + size("oldObject")
+	stored, incoming := expr.Select("oldObject", names...), expr.Select("object", names...)
+	shrinks := fmt.Sprintf("size(%s.orValue([])) < size(%s.orValue([]))", incoming, stored)
+	if names[0] == "metadata" || policy.HasData(kind) {
+		return shrinks
+	}
+	// A custom kind may have anything on the path. A null or a number has no size, and a list has no members.
+	isMap := func(value string) string { return "type(" + value + ".orValue(dyn(0))) == map" }
+	t := newLoss(r)
+	t.searched = 0
+	_, noList := t.from(0, "oldObject", "object")
+	return expr.And(isMap(stored), expr.Or(expr.Not(isMap(incoming)), shrinks), noList)
 }
 
 // isOwnedKeyByKey reports whether a rule is on one map or list, of which the API server is known to track each key.

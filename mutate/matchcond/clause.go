@@ -46,6 +46,9 @@ const (
 // A kind that needs several webhooks anyway is cut into pieces of splitLength.
 const sharedLength, splitLength, maxLength = 5_000, 9_000, 18_000
 
+// openLength is for a webhook that fails open, which cannot be split. The built-ins take 13,000 of it.
+const openLength = 19_500
+
 // test is CEL that is true if a write may lose something.
 type test struct {
 	// first and cel must both be true. Tests with the same first, such as "the list has changed", share it.

@@ -212,7 +212,7 @@ func (g *generator) celOpen(clauses []clause, finest precision, always string) s
 		}
 	}
 	level := finest
-	for level < anyChange && !fit(clauses, level, maxLength) {
+	for level < anyChange && !fit(clauses, level, openLength) {
 		level++
 	}
 	inSystem := g.celInOpenNamespace()

@@ -169,6 +169,40 @@ func TestBuiltinsAreCalledWheneverTheyPatch(t *testing.T) {
 	}
 }
 
+// A custom kind may have anything where a workload has its pod template, or a ConfigMap its data.
+func TestBuiltinsTakeACustomKindOfAnyShape(t *testing.T) {
+	e := mutate.New(policy.Settings{})
+	hooks := compileHooks(t, matchcond.Webhooks(e.Set, matchcond.Cluster{Kinds: kinds}))
+	request := mutate.Request{Kind: widget, Namespace: "apps", Name: "w", User: "admin", FieldManager: "helm"}
+	// The entry stays as it is, so no move of ownership can make up for an error.
+	owners := []any{object{"manager": "other", "operation": "Update", "fieldsV1": object{"f:else": object{}}}}
+	build := func(path []string, value any) *unstructured.Unstructured {
+		u := &unstructured.Unstructured{Object: object{"metadata": object{"name": "w", "managedFields": owners}}}
+		u.SetGroupVersionKind(widget)
+		must(t, unstructured.SetNestedField(u.Object, value, path...))
+		return u
+	}
+	values := []any{nil, "text", int64(1), true, []any{"a"}, object{}, object{"a": "b"}}
+	labels := []string{"spec", "template", "metadata", "labels"}
+	patched := false
+	for _, path := range [][]string{{"data"}, {"spec", "replicas"}, labels[:1], labels[:2], labels[:3], labels} {
+		for _, before := range values {
+			for _, after := range values {
+				stored, incoming := build(path, before), build(path, after)
+				result, _ := review(t, e, request, stored, incoming)
+				patched = patched || result.Patch != nil
+				called := hooks.call(t, request, stored, incoming)
+				if (result.Patch != nil && !called) || (called && reflect.DeepEqual(before, after)) {
+					t.Errorf("%s from %v to %v: sent is %t, and the patch %s", path, before, after, called, result.Patch)
+				}
+			}
+		}
+	}
+	if !patched {
+		t.Error("nothing was patched, so little was tested")
+	}
+}
+
 // The built-ins' `if` is part of their conditions, and it makes these lists the dearest to compare.
 func TestBuiltinConditionsStayInBudget(t *testing.T) {
 	_, hooks := builtinHooks(t, policy.Settings{})
