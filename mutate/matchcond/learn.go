@@ -19,8 +19,9 @@ import (
 // The conditions list the known writers, as "user=manager" or, where the API server made up the manager, as
 // "user~manager". So a cluster at rest sends nothing.
 
-// maxListLength leaves room for the rest of a condition, under the API server's 100,000 characters.
-const maxListLength = 60_000
+// A list takes up to maxListLength, and with the policies' tests up to maxJoinedLength. That leaves room for its last
+// user and for the test around it, under the API server's 100,000 characters.
+const maxListLength, maxJoinedLength = 60_000, 90_000
 
 // maxLists keeps the configuration within its size, since two webhooks have each list. They hold some 5,500 users.
 // Any more are known all the same, but their writes go on being sent.
@@ -30,7 +31,8 @@ const maxLists = 6
 const leaseTimeout = 1
 
 // celTeaches returns tests that are all true for an automated write which shows a name that is not known yet.
-func (g *generator) celTeaches() (tests []string) {
+// Each has a list of about listLength characters at most.
+func (g *generator) celTeaches(listLength int) (tests []string) {
 	var sent, implied, full []string
 	length := 0
 	flush := func() {
@@ -44,7 +46,7 @@ func (g *generator) celTeaches() (tests []string) {
 		sent, implied, full, length = nil, nil, nil, 0
 	}
 	for _, user := range slices.Sorted(maps.Keys(g.Writers)) {
-		if length > maxListLength {
+		if length > listLength {
 			if len(tests) == maxLists-1 {
 				break
 			}
@@ -94,6 +96,6 @@ func (g *generator) leaseWebhook() Webhook {
 		Rules:             []admissionv1.RuleWithOperations{{Operations: createAndUpdate, Rule: leases}},
 		NamespaceSelector: g.namespaceSelector(namespaces),
 		ObjectSelector:    &metav1.LabelSelector{},
-		Conditions:        g.celTeaches(),
+		Conditions:        g.celTeaches(maxListLength),
 	}
 }

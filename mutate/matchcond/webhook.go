@@ -189,9 +189,10 @@ func (g *generator) sharedWebhook(clauses []clause) Webhook {
 	for i := range webhook.Rules {
 		webhook.Rules[i].Operations = createAndUpdate
 	}
-	for _, teaches := range g.celTeaches() {
-		ofUse := expr.Or(expr.And(teaches, g.celInScope()), g.celOpen(clauses, brief, celOwnershipMoves))
-		webhook.Conditions = append(webhook.Conditions, ofUse)
+	inScope, loses := g.celInScope(), g.celOpen(clauses, brief, celOwnershipMoves)
+	room := max(maxJoinedLength-len(inScope)-len(loses), 0)
+	for _, teaches := range g.celTeaches(min(room, maxListLength)) {
+		webhook.Conditions = append(webhook.Conditions, expr.Or(expr.And(teaches, inScope), loses))
 	}
 	return webhook
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/mutate"
 	"holdfast.dev/holdfast/mutate/matchcond"
+	"holdfast.dev/holdfast/mutate/ownership"
 	"holdfast.dev/holdfast/mutate/policy"
 )
 
@@ -63,6 +65,35 @@ func TestWebhooksThatFailOpenShareThreeSeconds(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The known writers share a condition with every policy, and with the namespaces that only warn.
+func TestKnownWritersLeaveRoomForTheRestOfTheirCondition(t *testing.T) {
+	cluster := matchcond.Cluster{Kinds: builtinKinds(), Writers: map[string][]ownership.Name{}}
+	for i := range 2000 {
+		cluster.Writers[robot+strconv.Itoa(i)] = []ownership.Name{{Manager: "manager"}}
+	}
+	for i := range 200 {
+		cluster.OpenByLabel = append(cluster.OpenByLabel, fmt.Sprintf("team-%050d", i))
+	}
+	var policies []*policy.Policy
+	for i := range 200 {
+		p := &api.PreservePolicy{}
+		p.Name = "p" + strconv.Itoa(i)
+		p.Spec.Resources = []api.Resource{{Group: "operators.example.com", Kind: "DatabaseCluster" + strconv.Itoa(i)}}
+		p.Spec.Fields = []api.Field{{Path: "spec.field" + strconv.Itoa(i)}}
+		compiled, faults := policy.Compile(p)
+		must(t, faults.ToAggregate())
+		policies = append(policies, compiled)
+	}
+	const apiServerLimit = 100_000
+	for _, hook := range matchcond.Webhooks(mutate.New(policy.Settings{}, policies...).Set, cluster) {
+		for _, condition := range hook.Conditions {
+			if len(condition) > apiServerLimit {
+				t.Errorf("a condition has %d characters", len(condition))
+			}
+		}
+	}
 }
 
 func TestTheLongestGlobsStillCompile(t *testing.T) {
