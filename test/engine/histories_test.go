@@ -218,6 +218,10 @@ func (h *history) step(t *rapid.T) {
 	if verb == "overwrite" && maps.Equal(before, got) && !cmp.Equal(h.stored.GetManagedFields(), next.GetManagedFields()) {
 		t.Fatalf("nothing changed but managedFields:\n%s", encode(t, next))
 	}
+	// An apply that empties a list can leave a null, which the API server prunes.
+	if peers, _, _ := unstructured.NestedFieldNoCopy(after, "spec", "peers"); peers == nil {
+		unstructured.RemoveNestedField(after, "spec", "peers")
+	}
 	h.stored = next
 }
 
