@@ -69,7 +69,13 @@ func (r *Resolution) Landed(after *metav1.ObjectMeta, owners []metav1.OwnerRefer
 	for _, owner := range after.OwnerReferences {
 		versions[owner.UID] = owner.APIVersion
 	}
-	return !slices.ContainsFunc(r.Fields, func(f Synced) bool { return in[f.In][f.Key] != f.Want }) &&
+	hasRecord := true
+	if !slices.ContainsFunc(r.Fields, Synced.moves) { // a write of the record alone would otherwise go on for ever
+		r.record.Write(r.target.Kind, r.object, func(id record.ID, value string) {
+			hasRecord = hasRecord && in[id.In][id.Key] == value
+		})
+	}
+	return hasRecord && !slices.ContainsFunc(r.Fields, func(f Synced) bool { return in[f.In][f.Key] != f.Want }) &&
 		!slices.ContainsFunc(owners, func(o metav1.OwnerReference) bool { return versions[o.UID] != o.APIVersion })
 }
 

@@ -21,12 +21,14 @@ import (
 	"holdfast.dev/holdfast/test/harness"
 )
 
-// refuseUpdates registers a webhook that refuses every update of a Gadget in the scene, until it is deleted.
-func (s scene) refuseUpdates(status metav1.Status) client.Object {
+// answerUpdates registers a webhook that answers every update of a Gadget in the scene so, until it is deleted.
+func (s scene) answerUpdates(answer admissionv1.AdmissionResponse) client.Object {
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var review admissionv1.AdmissionReview
 		if json.NewDecoder(r.Body).Decode(&review) == nil {
-			review.Request, review.Response = nil, &admissionv1.AdmissionResponse{UID: review.Request.UID, Result: &status}
+			review.Response = answer.DeepCopy()
+			review.Response.UID = review.Request.UID
+			review.Request = nil
 			w.Header().Set("Content-Type", "application/json")
 			_ = json.NewEncoder(w).Encode(review)
 		}
@@ -52,13 +54,30 @@ func TestARefusedWriteIsRetried(t *testing.T) {
 			source, target := s.pair("a", "red")
 			s.await(target, labels{"team": "red"})
 
-			webhook := s.refuseUpdates(refusal.Status())
+			webhook := s.answerUpdates(admissionv1.AdmissionResponse{Result: &refusal.ErrStatus})
 			s.label(source, "team", "blue")
 			s.counted(policy, counts{Waiting: 1}, "the write failed", fmt.Sprint(refusal.Status().Code))
 			harness.Must(s, admin.Delete(s.Context(), webhook))
 			s.await(target, labels{"team": "blue"})
 		})
 	}
+}
+
+// Taken for a success, the write of the record would be repeated with no backoff.
+func TestAStrippedRecordIsAFailedWrite(t *testing.T) {
+	serve(t, harness.ServeOptions{})
+	s := newScene(t)
+	source, target := s.pair("a", "red")
+	s.answerUpdates(admissionv1.AdmissionResponse{
+		Allowed:   true,
+		PatchType: new(admissionv1.PatchTypeJSONPatch),
+		Patch:     []byte(`[{"op": "add", "path": "/metadata/annotations", "value": {}}]`),
+	})
+	policy := s.policy("p", widgetsToGadgets+"labels: [{key: team, prune: true}]")
+	s.await(target, labels{"team": "red"})
+	s.counted(policy, counts{Waiting: 1}, "undoes the write")
+	s.label(source, "team", "blue")
+	s.await(target, labels{"team": "blue"})
 }
 
 const banWidgets = `
