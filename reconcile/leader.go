@@ -127,9 +127,13 @@ func (l *leader) reportOn(target policy.Ref) {
 
 func (l *leader) waitOn(target policy.Ref, causes ...policy.Ref) {
 	for _, cause := range causes {
-		if !l.waiting[cause].Has(target) {
-			l.waiting.Add(target, cause)
-			l.waitsOn[target] = append(l.waitsOn[target], cause)
+		if l.waiting[cause].Has(target) {
+			continue
+		}
+		l.waiting.Add(target, cause)
+		l.waitsOn[target] = append(l.waitsOn[target], cause)
+		if _, isQueued := l.changedAt[target]; isQueued { // the cause may have changed since, and woken nothing
+			l.changedAt[target] = time.Now()
 		}
 	}
 }

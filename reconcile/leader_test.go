@@ -3,6 +3,7 @@ package reconcile
 import (
 	"errors"
 	"testing"
+	"time"
 
 	"holdfast.dev/holdfast/mutate/policy"
 )
@@ -20,5 +21,20 @@ func TestEnqueuingAFailedTargetBooksNoFurtherRetry(t *testing.T) {
 	}
 	if got := l.targets.NumRequeues(target); got != 1 {
 		t.Errorf("%d retries are booked, want 1", got)
+	}
+}
+
+// Only what is read after changedAt shows a pause that came before the source's change.
+func TestAQueuedTargetIsDatedAfterAChangeOfTheSourceThatItNames(t *testing.T) {
+	l, target, source := newLeader(nil), policy.Ref{Name: "target"}, policy.Ref{Name: "source"}
+	defer l.targets.ShutDown()
+	defer l.reports.ShutDown()
+	defer l.checks.ShutDown()
+	l.Enqueue(target)
+	changed := time.Now()
+	l.Wake(source)
+	l.waitOn(target, source)
+	if l.changedAt[target].Before(changed) {
+		t.Error("a survey from before the source's change would vouch for the write")
 	}
 }
