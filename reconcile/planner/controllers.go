@@ -51,6 +51,9 @@ type controllerCache struct {
 	served        policy.Served
 	stop          context.CancelFunc
 	hasNoSelector atomic.Bool
+	// isOptional marks a kind that can have a selector only in an unusual place. It is watched where RBAC allows it,
+	// and asks for no rule, so that no target waits for one.
+	isOptional atomic.Bool
 }
 
 // newControllers calls changed for a controller that came, went or changed its selector; or, with no name, for a kind.
@@ -103,7 +106,7 @@ func (cs *controllers) run(ctx context.Context, c *controllerCache) {
 	kindChanged := func() { cs.changed(policy.Ref{Kind: c.Kind}) }
 	defer kindChanged()
 	_ = wait.PollUntilContextCancel(ctx, schemaRecheck, true, func(ctx context.Context) (bool, error) {
-		c.hasNoSelector.Store(!showsSelector(ctx, &c.Source))
+		c.hasNoSelector.Store(!c.showsSelector(ctx))
 		kindChanged()
 		return !c.hasNoSelector.Load(), nil
 	})
@@ -124,6 +127,8 @@ func (cs *controllers) FindController(controller labelsync.Controller) (*labelsy
 	switch state := c.State(); {
 	case state.Loading():
 		return nil, ErrLoading
+	case apierrors.IsForbidden(state.Err) && c.isOptional.Load():
+		return nil, nil
 	case apierrors.IsForbidden(state.Err):
 		return nil, c.NeedsRule("list", "watch")
 	case state.Err != nil:
@@ -148,13 +153,12 @@ func (cs *controllers) AwaitController(controller labelsync.Controller) (found *
 	return found, err
 }
 
-// showsSelector reports whether a kind is worth watching. One that can have a selector only in an unusual place
-// is watched where RBAC allows it, and asks for no rule, so that no target waits for one.
-func showsSelector(ctx context.Context, source *watch.Source) bool {
+// showsSelector reports whether a kind is worth watching.
+func (c *controllerCache) showsSelector(ctx context.Context) bool {
 	var allowed []string
 	var err error
 	_ = wait.PollUntilContextTimeout(ctx, schemaPoll, schemaWait, true, func(ctx context.Context) (bool, error) {
-		allowed, err = pathcheck.Allowed(ctx, source.Client, source.GroupVersionPath(), source.Kind, selector.Fields)
+		allowed, err = pathcheck.Allowed(ctx, c.Client, c.GroupVersionPath(), c.Kind, selector.Fields)
 		return err == nil || apierrors.IsForbidden(err), nil
 	})
 	if err != nil || slices.Contains(allowed, selector.Usual) {
@@ -163,6 +167,7 @@ func showsSelector(ctx context.Context, source *watch.Source) bool {
 	if len(allowed) == 0 {
 		return false
 	}
-	_, err = source.ListLive(ctx, policy.Ref{Name: "-"})
+	c.isOptional.Store(true)
+	_, err = c.ListLive(ctx, policy.Ref{Name: "-"})
 	return !errors.As(err, new(watch.MissingRule))
 }

@@ -153,11 +153,13 @@ func TestASelectedLabelNeverMoves(t *testing.T) {
 func TestAControllerThatMayNotBeRead(t *testing.T) {
 	s := newScene(t)
 	const anything = "{type: object, x-kubernetes-preserve-unknown-fields: true}"
+	const scalable = "{type: object, properties: {status: {type: object, properties: {selector: {type: string}}}}}"
 	fleet.Install(s, admin, strings.Replace(fleet.CRD("plain.example.com", "Database", "Namespaced", "v1"),
 		anything, "{type: object, properties: {spec: {type: object, properties: {size: {type: string}}}}}", 1)+
-		strings.Replace(fleet.CRD("plain.example.com", "Scaled", "Namespaced", "v1"),
-			anything, "{type: object, properties: {status: {type: object, properties: {selector: {type: string}}}}}", 1))
+		strings.Replace(fleet.CRD("plain.example.com", "Scaled", "Namespaced", "v1"), anything, scalable, 1)+
+		strings.Replace(fleet.CRD("plain.example.com", "Pool", "Namespaced", "v1"), anything, scalable, 1))
 	s.grant("pods", `
+- {apiGroups: [plain.example.com], resources: [pools], verbs: [list]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}`)
 	serveRestricted(s, noBuiltins()...)
@@ -169,8 +171,12 @@ func TestAControllerThatMayNotBeRead(t *testing.T) {
 ---
 {apiVersion: plain.example.com/v1, kind: Scaled, metadata: {name: a}}
 ---
+{apiVersion: plain.example.com/v1, kind: Pool, metadata: {name: a}}
+---
 {apiVersion: v1, kind: Secret, metadata: {name: a}}`) {
-		s.await(s.pod(controller, "app: a, team: fraud"), moved)
+		for range 2 { // the second comes after any watch of the kind has been refused
+			s.await(s.pod(controller, "app: a, team: fraud"), moved)
+		}
 	}
 
 	pod := s.pod(s.controller("apps/v1", "ReplicaSet", "{matchLabels: {app: a}}", "app: a"), "app: a, team: fraud")
