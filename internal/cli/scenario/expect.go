@@ -93,11 +93,27 @@ func mismatch(at mutate.Path, want, have any) string {
 	return fmt.Sprintf("%s should be %s, and is %s", at, describe(want), describe(have))
 }
 
-// hasEach looks for each wanted entry in its own position first, which spares a long list the search.
+// hasEach gives each wanted entry a stored one of its own, and moves an earlier one that is in the way.
+// It looks in the same position first, which spares a long list the search.
 func hasEach(entries, wanted []any) bool {
-	for i, want := range wanted {
-		fits := func(entry any) bool { return mismatch(nil, want, entry) == "" }
-		if !fits(entries[i]) && !slices.ContainsFunc(entries, fits) {
+	takenBy := map[int]int{}
+	var assign func(want int, tried map[int]bool) bool
+	assign = func(want int, tried map[int]bool) bool {
+		for offset := range entries {
+			i := (want + offset) % len(entries)
+			if tried[i] || mismatch(nil, wanted[want], entries[i]) != "" {
+				continue
+			}
+			tried[i] = true
+			if other, isTaken := takenBy[i]; !isTaken || assign(other, tried) {
+				takenBy[i] = want
+				return true
+			}
+		}
+		return false
+	}
+	for want := range wanted {
+		if !assign(want, map[int]bool{}) {
 			return false
 		}
 	}
