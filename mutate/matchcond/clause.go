@@ -111,20 +111,23 @@ func (c clause) tests(level precision) (tests []test) {
 
 // fit reports whether one condition has room for the clauses' tests.
 func fit(clauses []clause, level precision, limit int) bool {
-	seen := map[test]bool{}
-	length, searches := 0, 0
+	type search struct {
+		test
+		onlyInSystem bool // a condition has those clauses apart, so a test may run twice
+	}
+	seen, searches := sets.New[test](), sets.New[search]()
+	length := 0
 	for _, c := range clauses {
 		for _, t := range c.tests(level) {
-			if seen[t] {
-				continue
-			}
-			seen[t] = true
-			length += len(t.first) + len(t.cel)
 			if t.searches {
-				searches++
+				searches.Insert(search{test: t, onlyInSystem: c.onlyInSystem})
+			}
+			if !seen.Has(t) {
+				seen.Insert(t)
+				length += len(t.first) + len(t.cel)
 			}
 		}
-		if length > limit || searches > maxSearches {
+		if length > limit || len(searches) > maxSearches {
 			return false
 		}
 	}

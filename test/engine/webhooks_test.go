@@ -96,6 +96,30 @@ func TestKnownWritersLeaveRoomForTheRestOfTheirCondition(t *testing.T) {
 	}
 }
 
+// Each search has a sixteenth of what a condition may cost.
+func TestASearchThatRunsTwiceCountsTwice(t *testing.T) {
+	var policies []*policy.Policy
+	for _, failure := range []api.FailurePolicy{"Fail", "Ignore"} {
+		p := &api.PreservePolicy{}
+		p.Name = strings.ToLower(string(failure))
+		p.Spec.FailurePolicy = failure
+		p.Spec.Resources = []api.Resource{{Kind: "Secret"}}
+		for i := range 10 {
+			p.Spec.Fields = append(p.Spec.Fields, api.Field{Path: "spec.map" + strconv.Itoa(i) + ".*"})
+		}
+		compiled, faults := policy.Compile(p)
+		must(t, faults.ToAggregate())
+		policies = append(policies, compiled)
+	}
+	engine := mutate.New(policy.Settings{}, policies...)
+	for _, hook := range matchcond.Webhooks(engine.Set, matchcond.Cluster{Kinds: builtinKinds()}) {
+		searches := strings.Count(hook.Conditions[0], ".exists(")
+		if slices.Contains(hook.Rules[0].Resources, "secrets") && !hook.FailClosed && searches > 16 {
+			t.Errorf("a condition has %d searches", searches)
+		}
+	}
+}
+
 func TestTheLongestGlobsStillCompile(t *testing.T) {
 	globs := make([]string, 32)
 	for i := range globs {
