@@ -6,6 +6,12 @@ import (
 	"testing"
 )
 
+func TestPrintableKeepsJoinersAndNoControls(t *testing.T) {
+	if got, want := Printable("a\u200db\x1b\u202e\n"), "a\u200db\ufffd\ufffd "; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestExcerptsShowWhereValuesDiffer(t *testing.T) {
 	long := strings.Repeat("ü", 100)
 	for _, c := range []struct{ a, b, wantA, wantB string }{

@@ -104,7 +104,7 @@ func (p *page) gap() {
 func Printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		switch {
-		case unicode.IsGraphic(r):
+		case unicode.IsGraphic(r), unicode.Is(unicode.Join_Control, r): // the joiners are part of words and emoji
 			return r
 		case unicode.IsSpace(r):
 			return ' '
