@@ -227,6 +227,9 @@ func (s *Store) forget(ref policy.Ref) {
 	}
 }
 
+// Discard ends the goroutines of a Store that was never started.
+func (s *Store) Discard() { s.queue.ShutDown() }
+
 // refOf prefers a fight that has been ended over the field as a whole to one over a value. The lock must be held.
 func (s *Store) refOf(sighting *Sighting) policy.Ref {
 	if sighting.ChangeID != (mutate.FieldID{}) {

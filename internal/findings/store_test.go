@@ -15,7 +15,7 @@ func TestWhichCountsAnEndedFightHolds(t *testing.T) {
 	}
 	for fought, holdsTwo := range map[mutate.FieldID]bool{whole: true, one: false} {
 		s := NewStore(Options{Metrics: prometheus.NewRegistry()})
-		t.Cleanup(s.queue.ShutDown)
+		t.Cleanup(s.Discard)
 		ended, _ := s.Record(lossOf(fought))
 		if !s.IsFight(lossOf(one)) || s.IsFight(lossOf(two)) != holdsTwo {
 			t.Errorf("a fight over %x holds the wrong counts", fought)

@@ -111,6 +111,13 @@ func (h *History) Start(ctx context.Context) error {
 	return h.Findings.Start(ctx)
 }
 
+// Discard ends the goroutines of a History that was never started.
+func (h *History) Discard() {
+	h.writers.queue.ShutDown()
+	h.sharedSetters.queue.ShutDown()
+	h.Findings.Discard()
+}
+
 // OnWriters sets the listener for any change to Writers. It must be called before Start.
 func (h *History) OnWriters(listener func()) { h.writers.changed = listener }
 

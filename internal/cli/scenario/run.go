@@ -82,7 +82,9 @@ func RunAll(ctx context.Context, scenarios []*Scenario) (results []Result, err e
 
 // Run replays a scenario. An error is a fault in it, not an outcome.
 func (s *Scenario) Run(ctx context.Context) (Result, error) {
-	c, result := s.NewCluster(), Result{Name: s.Name, Position: s.String()}
+	c := s.NewCluster()
+	defer c.past.Discard()
+	result := Result{Name: s.Name, Position: s.String()}
 	for _, step := range s.Steps {
 		before := c.Get(untyped.Ref(step.Object))
 		sent, decided, err := c.Write(ctx, step)
