@@ -9,9 +9,11 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 
-# These press on memory or on the webhook's timeout, so each needs a core to itself; or they wait out a fault.
+# These press on memory or on the webhook's timeout, so each needs a core to itself; or they wait out a fault,
+# or fill a cluster.
 slow='Test200PoliciesRegister
 TestAFleet
+TestAFullClusterLeavesRoomForFightsOnly
 TestAGroupWhoseDiscoveryFails
 TestATargetWithManyOwners
 TestFirstListsStaySmall
@@ -25,13 +27,18 @@ TestManyLargeReviewsAtOnce
 TestNoPruneThroughAChangeOfLeader
 TestNoPruneThroughALaggingWatchAndARelist
 TestNoPruneWhileARuleIsLost
+TestQuickMode
 TestSlowSenders
 TestSoak
 TestTenantCannotGrowWhatIsStored'
 
 cores=$(getconf _NPROCESSORS_ONLN)
 case ${1:-} in
-"") select=(grep -Fxv "$slow") jobs=$((3 * cores)) shards="preserve=4 cli=3 faults=3 sync=3" ;;
+"")
+	select=(grep -Fxv "$slow") jobs=$((3 * cores)) shards="preserve=4 cli=3 faults=3 sync=3"
+	# Most of the CPU is the control planes', and much of theirs collects garbage. No test here measures memory.
+	export GOGC=400 GOMEMLIMIT=800MiB
+	;;
 slow) select=(grep -Fx "$slow") jobs=$cores shards="" ;;
 *)
 	echo "usage: $0 [slow]" >&2
