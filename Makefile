@@ -22,7 +22,8 @@ test:
 	$(WITH_TOOLS) test/run.sh
 
 test-slow:
-	$(WITH_TOOLS) test/run.sh slow
+	$(WITH_TOOLS) test/run.sh long
+	$(WITH_TOOLS) test/run.sh heavy
 
 lint: lint-workflows
 	go vet ./...

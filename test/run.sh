@@ -1,17 +1,19 @@
 #!/usr/bin/env bash
 # Runs this module's tests against a holdfast that has the race detector, several processes at a time.
 #
-#   test/run.sh        all but the slow tests
-#   test/run.sh slow   the slow tests
+#   test/run.sh         all but the following
+#   test/run.sh long    the tests that wait out faults, or start a server for each case
+#   test/run.sh heavy   the tests that need a core to themselves
 #
 # A package's tests share a control plane and take turns, and much of their time is spent waiting. So a long
 # package is dealt into shards: processes that each have a control plane, and every nth test.
 set -euo pipefail
 cd "$(dirname "$0")"
 
-# These press on memory or on the webhook's timeout, so each needs a core to itself; or they wait out a fault,
-# or fill a cluster.
-slow='Test200PoliciesRegister
+long='^faults/|^cli/Test(PreviewAgrees|ScenariosAgree)WithTheServer$'
+
+# These press on memory or on the webhook's timeout, or fill a cluster.
+heavy='Test200PoliciesRegister
 TestAFleet
 TestAFullClusterLeavesRoomForFightsOnly
 TestAGroupWhoseDiscoveryFails
@@ -33,18 +35,30 @@ TestSoak
 TestTenantCannotGrowWhatIsStored'
 
 cores=$(getconf _NPROCESSORS_ONLN)
-case ${1:-} in
-"")
-	select=(grep -Fxv "$slow") jobs=$((3 * cores)) shards="preserve=4 cli=3 faults=3 sync=3"
+tier=${1:-}
+case $tier in
+"" | long)
+	jobs=$((3 * cores)) shards="preserve=4 cli=3 faults=3 sync=3"
 	# Most of the CPU is the control planes', and much of theirs collects garbage. No test here measures memory.
 	export GOGC=400 GOMEMLIMIT=800MiB
 	;;
-slow) select=(grep -Fx "$slow") jobs=$cores shards="" ;;
+heavy) jobs=$cores shards="" ;;
 *)
-	echo "usage: $0 [slow]" >&2
+	echo "usage: $0 [long|heavy]" >&2
 	exit 2
 	;;
 esac
+
+# in_tier passes on those of a directory's tests that are to run.
+in_tier() {
+	local dir=$1 name its
+	while read -r name; do
+		its=""
+		[[ $dir/$name =~ $long ]] && its=long
+		grep -Fxq "$name" <<<"$heavy" && its=heavy
+		[[ $its != "$tier" ]] || echo "$name"
+	done
+}
 
 # Fixed paths let go skip each link when nothing has changed.
 bin=$(cd .. && pwd)/bin
@@ -60,7 +74,7 @@ plan() {
 			dir=${package#*/test/} count=1
 			[[ " $shards" =~ \ $dir=([0-9]+) ]] && count=${BASH_REMATCH[1]}
 			(cd "$dir" && sed -En '/^func TestMain\(/d; s/^func ((Test|Fuzz|Example)[^(]*)\(.*/\1/p' $files) |
-				{ "${select[@]}" || true; } |
+				in_tier "$dir" |
 				awk -v dir="$dir" -v count="$count" '
 					{ n = (NR - 1) % count + 1; tests[n] = tests[n] (NR > count ? "|" : "") $0 }
 					END { for (n = 1; n in tests; n++) print count, dir, n, tests[n] }'
