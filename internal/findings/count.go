@@ -75,6 +75,18 @@ func RefOf(s *Sighting, ownNamespace string) policy.Ref {
 	return policy.Ref{Kind: Kind, Namespace: cmp.Or(s.Object.ScopeNamespace(), ownNamespace), Name: name}
 }
 
+// RefAmong is RefOf, but prefers a fight that has been ended over the field as a whole to one over a value.
+func RefAmong(s *Sighting, ownNamespace string, statusOf func(policy.Ref) api.FindingStatus) policy.Ref {
+	if s.ChangeID != (mutate.FieldID{}) {
+		anyValue := *s
+		anyValue.ChangeID = mutate.FieldID{}
+		if ref := RefOf(&anyValue, ownNamespace); statusOf(ref).EndedFight {
+			return ref
+		}
+	}
+	return RefOf(s, ownNamespace)
+}
+
 // Counter remembers each recent loss, in order to know a put-back. It is safe for concurrent use.
 type Counter struct {
 	seed maphash.Seed

@@ -24,7 +24,6 @@ import (
 	"holdfast.dev/holdfast/api"
 	"holdfast.dev/holdfast/internal/cluster"
 	"holdfast.dev/holdfast/internal/watch"
-	"holdfast.dev/holdfast/mutate"
 	"holdfast.dev/holdfast/mutate/labelsync"
 	"holdfast.dev/holdfast/mutate/policy"
 	"holdfast.dev/holdfast/mutate/query"
@@ -230,16 +229,10 @@ func (s *Store) forget(ref policy.Ref) {
 // Discard ends the goroutines of a Store that was never started.
 func (s *Store) Discard() { s.queue.ShutDown() }
 
-// refOf prefers a fight that has been ended over the field as a whole to one over a value. The lock must be held.
+// refOf needs the lock to be held.
 func (s *Store) refOf(sighting *Sighting) policy.Ref {
-	if sighting.ChangeID != (mutate.FieldID{}) {
-		anyValue := *sighting
-		anyValue.ChangeID = mutate.FieldID{}
-		if ref := RefOf(&anyValue, s.OwnNamespace); s.entries[ref].status().EndedFight {
-			return ref
-		}
-	}
-	return RefOf(sighting, s.OwnNamespace)
+	statusOf := func(ref policy.Ref) api.FindingStatus { return s.entries[ref].status() }
+	return RefAmong(sighting, s.OwnNamespace, statusOf)
 }
 
 // IsFight reports whether a loss, not yet recorded, belongs to a fight.
