@@ -32,7 +32,7 @@ func (d *decision) whyLetGo(rule *policy.Rule, field *restore.Field, owned owner
 	case rule.When == policy.Always:
 		return ""
 	case owned.Entry != nil && !owned.WasAdopted(field):
-		return d.whyNoReset(rule, field)
+		return d.whyNoReset(rule, field, owned)
 	}
 	return d.whyNoFight(rule, field, owned)
 }
@@ -54,11 +54,11 @@ func (d *decision) needsFight(rule *policy.Rule, field *restore.Field) bool {
 }
 
 // whyNoReset says why an edit that drops another's field is no operator resetting its object; or "" if it is.
-func (d *decision) whyNoReset(rule *policy.Rule, field *restore.Field) string {
+func (d *decision) whyNoReset(rule *policy.Rule, field *restore.Field, owned ownership.Ownership) string {
 	switch {
 	case !rule.Owners.IsZero() || rule.Policy.Preserve.NamesUsers():
 		return ""
-	case !d.writer().IsAuthor():
+	case !d.writer().IsAuthor(owned):
 		return "the writer is no author of the object"
 	case d.writer().IsInOwnDomain(field):
 		return "it is in the writer's own domain, and may be a message to it"
@@ -72,7 +72,7 @@ func (d *decision) whyNoFight(rule *policy.Rule, field *restore.Field, owned own
 	if !isOthers && !owned.ByNameOnly {
 		return mayOwn
 	}
-	if reason := d.whyNoReset(rule, field); reason != "" {
+	if reason := d.whyNoReset(rule, field, owned); reason != "" {
 		return reason
 	}
 	if !d.conditions.Holds(rule, field) {

@@ -105,8 +105,10 @@ func (h *History) afterLoss(request *mutate.Request, loss mutate.Loss) fieldHist
 	hasNoTime := loss.OwnerTime == ""
 	// Two programs that change each other's value: one's loss is the other's put-back.
 	wasChangedByOther := last.lostFrom != 0 && last.setOn == last.lostFrom && last.loser != next.loser
+	// A value that came through status or scale is from no write that was seen here. Those may have been refused.
+	wasSeenSet := !loss.BySubresource && (last.isSetSinceLoss || wasChangedByOther)
 	switch {
-	case last.isSetSinceLoss, wasChangedByOther:
+	case wasSeenSet:
 		next.wasPutBack = true
 	case last.lostFrom == 0, isCounted && changes < 2:
 	case isCounted && (changes == 2 || hasNoTime):

@@ -123,12 +123,14 @@ func (w *Writer) RunsKubectl() bool { return slices.ContainsFunc(w.names, manage
 
 // IsAuthor reports whether the writer keeps the object in a shape of its own, and so may reset it. A program that owns
 // nothing but status and finalizers only acts on it, as a provisioner does that clears a claim's selected node.
-func (w *Writer) IsAuthor() bool {
+//
+// The owner of the field at stake is another program, so an account that is named after it is no author for that.
+func (w *Writer) IsAuthor(atStake Ownership) bool {
 	if w.IsKubernetes() || w.RunsKubectl() {
 		return false
 	}
 	return slices.ContainsFunc(w.Tree.Managers().StoredEntries, func(entry managedfields.Entry) bool {
-		isOwn := w.Is(&entry) || w.isNamedAfter(&entry)
+		isOwn := w.Is(&entry) || (entry.Manager != atStake.Manager() && w.isNamedAfter(&entry))
 		if entry.Subresource != "" || !isOwn {
 			return false
 		}

@@ -78,6 +78,8 @@ func TestWhatCountsAsAPutBack(t *testing.T) {
 	inParallel(t, map[string]func(*testing.T){
 		"no retry after a write to status":         retryAfterStatus,
 		"no retry after a write to scale":          retryAfterScale,
+		"no retries of two programs in turn":       retriesInTurn,
+		"none for a program that only clears":      namesakeClears,
 		"one through status":                       putBackThroughStatus,
 		"one through status, among other changes":  putBackAmongChanges,
 		"each replica count is a fight of its own": newCountLands,
@@ -110,6 +112,33 @@ func retryAfterScale(t *testing.T) {
 	if got := f.setReplicas(1); got != 1 {
 		t.Errorf("nobody put the count back, but %d replicas were kept", got)
 	}
+}
+
+// Each program's refused write looks like a change of the other's value, but the autoscaler's count never went.
+func retriesInTurn(t *testing.T) {
+	f, _ := newScaledFight(t)
+	other := *f
+	other.operator = f.labeller
+	scaleDown := func(o *unstructured.Unstructured) {
+		harness.Must(t, unstructured.SetNestedField(o.Object, int64(2), "spec", "replicas"))
+	}
+	for try, writer := range []*fight{f, &other, f, &other, f, &other} {
+		writer.refused(scaleDown)
+		progress := mergePatch(`{"status": {"replicas": %d}}`, try+1)
+		harness.Must(t, admin.Status().Patch(t.Context(), f.object.DeepCopy(), progress))
+	}
+	if got := f.setReplicas(2); got != 2 {
+		t.Errorf("nobody put the count back, but %d replicas were kept", got)
+	}
+}
+
+// One program marks work with a label, and its worker clears it. The name that they share makes the worker no author.
+func namesakeClears(t *testing.T) {
+	f := newFight(t, configMap)
+	f.labeller = newProgram(t, f.namespace, "backup-agent", "backup-agent")
+	f.begin()
+	f.operator = newProgram(t, f.namespace, "backup-agent-worker", "worker")
+	f.goesOn()
 }
 
 func putBackThroughStatus(t *testing.T) {
