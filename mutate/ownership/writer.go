@@ -147,8 +147,9 @@ func (w *Writer) isNamedAfter(entry *managedfields.Entry) bool {
 		return false
 	}
 	_, account := SplitAccount(w.User)
-	// One word, such as controller, is in many accounts' names.
-	return account == entry.Manager || (strings.Contains(entry.Manager, "-") && strings.Contains(account, entry.Manager))
+	// One word is in many accounts' names, and so is the ending that kubebuilder gives them.
+	isDistinctive := strings.Contains(entry.Manager, "-") && entry.Manager != "controller-manager"
+	return account == entry.Manager || (isDistinctive && strings.Contains(account, entry.Manager))
 }
 
 // isDeploymentTool reports whether the writer deploys manifests.

@@ -89,6 +89,7 @@ func TestOperatorWithNoLeaseThatRanBeforeTheInstall(t *testing.T) {
 		{account: "wiper", manager: "wiper", ends: true},
 		{account: "shop-web-operator", manager: "web-operator", ends: true},
 		{account: "csi-controller", manager: "controller"},
+		{account: "csi-controller-manager", manager: "controller-manager"},
 		{account: "manager", manager: "manager"},
 		{account: "helm", manager: "helm"},
 	}
