@@ -75,16 +75,30 @@ func RefOf(s *Sighting, ownNamespace string) policy.Ref {
 	return policy.Ref{Kind: Kind, Namespace: cmp.Or(s.Object.ScopeNamespace(), ownNamespace), Name: name}
 }
 
-// RefAmong is RefOf, but prefers a fight that has been ended over the field as a whole to one over a value.
-func RefAmong(s *Sighting, ownNamespace string, statusOf func(policy.Ref) api.FindingStatus) policy.Ref {
+// Refs are the Findings that a sighting may count towards. They are hashes, so name them before taking a lock.
+type Refs struct {
+	exact policy.Ref
+	// anyValue is that of the field as a whole, if exact is of one value.
+	anyValue policy.Ref
+}
+
+// RefsOf names them.
+func RefsOf(s *Sighting, ownNamespace string) Refs {
+	refs := Refs{exact: RefOf(s, ownNamespace)}
 	if s.ChangeID != (mutate.FieldID{}) {
 		anyValue := *s
 		anyValue.ChangeID = mutate.FieldID{}
-		if ref := RefOf(&anyValue, ownNamespace); statusOf(ref).EndedFight {
-			return ref
-		}
+		refs.anyValue = RefOf(&anyValue, ownNamespace)
 	}
-	return RefOf(s, ownNamespace)
+	return refs
+}
+
+// Choose prefers a fight that has been ended over the field as a whole to one over a value.
+func (r Refs) Choose(statusOf func(policy.Ref) api.FindingStatus) policy.Ref {
+	if r.anyValue.Name != "" && statusOf(r.anyValue).EndedFight {
+		return r.anyValue
+	}
+	return r.exact
 }
 
 // Counter remembers each recent loss, in order to know a put-back. It is safe for concurrent use.

@@ -229,17 +229,15 @@ func (s *Store) forget(ref policy.Ref) {
 // Discard ends the goroutines of a Store that was never started.
 func (s *Store) Discard() { s.queue.ShutDown() }
 
-// refOf needs the lock to be held.
-func (s *Store) refOf(sighting *Sighting) policy.Ref {
-	statusOf := func(ref policy.Ref) api.FindingStatus { return s.entries[ref].status() }
-	return RefAmong(sighting, s.OwnNamespace, statusOf)
-}
+// statusOf needs the lock to be held.
+func (s *Store) statusOf(ref policy.Ref) api.FindingStatus { return s.entries[ref].status() }
 
 // IsFight reports whether a loss, not yet recorded, belongs to a fight.
 func (s *Store) IsFight(sighting *Sighting) bool {
+	refs := RefsOf(sighting, s.OwnNamespace)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.counter.IsFight(sighting, s.entries[s.refOf(sighting)].status())
+	return s.counter.IsFight(sighting, s.statusOf(refs.Choose(s.statusOf)))
 }
 
 // Record counts a sighting. It returns the Finding, and whether this sighting is the one that ended a fight.
@@ -248,9 +246,10 @@ func (s *Store) Record(sighting *Sighting) (ref policy.Ref, endsFight bool) {
 	if finding == nil {
 		return ref, false
 	}
+	refs := RefsOf(sighting, s.OwnNamespace)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ref = s.refOf(sighting)
+	ref = refs.Choose(s.statusOf)
 	if s.entries[ref] == nil && !s.hasRoom(ref.Namespace, finding.Status) {
 		s.dropped.Inc()
 		return ref, false

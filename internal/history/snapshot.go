@@ -49,6 +49,6 @@ func (s *Snapshot) SetterOf(objectUID string, field mutate.FieldID) ownership.Se
 
 func (s *Snapshot) IsFight(request *mutate.Request, loss mutate.Loss) bool {
 	sighting := findings.NewSighting(request, loss)
-	ref := findings.RefAmong(sighting, s.ownNamespace, s.finding)
+	ref := findings.RefsOf(sighting, s.ownNamespace).Choose(s.finding)
 	return findings.NewCounter().IsFight(sighting, s.finding(ref))
 }
