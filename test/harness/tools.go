@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/util/version"
 )
 
 // Root is the repository's top directory.
@@ -117,4 +119,15 @@ func output(cmd *exec.Cmd) (string, error) {
 		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
 	}
 	return string(out), nil
+}
+
+// NeedAdmissionPolicies skips t if kube-apiserver is too old to serve MutatingAdmissionPolicy.
+func NeedAdmissionPolicies(t T) {
+	t.Helper()
+	printed, err := exec.Command(Tool(t, "kube-apiserver"), "--version").Output()
+	Must(t, err)
+	served := version.MustParse(strings.Fields(string(printed))[1])
+	if served.LessThan(version.MajorMinor(1, 34)) {
+		t.Skipf("Kubernetes %s has no MutatingAdmissionPolicy", served)
+	}
 }

@@ -12,8 +12,6 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/version"
-	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"holdfast.dev/holdfast/api"
@@ -42,11 +40,7 @@ type theirs struct {
 }
 
 func newTheirs(t *testing.T) theirs {
-	served, err := discovery.NewDiscoveryClientForConfigOrDie(admin.Config).ServerVersion()
-	harness.Must(t, err)
-	if version.MustParse(served.GitVersion).LessThan(version.MajorMinor(1, 34)) {
-		t.Skipf("Kubernetes %s has no MutatingAdmissionPolicy", served)
-	}
+	harness.NeedAdmissionPolicies(t)
 	c := theirs{stored: &validating{ObjectMeta: metav1.ObjectMeta{Name: api.Name}}}
 	c.Cluster = harness.Start(t, harness.Options{APIServerFlags: map[string]string{
 		"feature-gates":  "MutatingAdmissionPolicy=true",
